@@ -111,7 +111,7 @@ impl Core {
     }
 
     /// Asks the driver, which may know of a fault that no call has met yet.
-    pub(super) fn probe(&self) -> Result<()> {
+    pub(crate) fn probe(&self) -> Result<()> {
         let active = self.activate()?;
         self.spare_stream(&active)?.is_done()?;
         Ok(())

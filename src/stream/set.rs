@@ -91,7 +91,9 @@ impl StreamSet {
             }
             idle.lock().push_front(timeline);
         }
-        Ok(self.track(RawStream::create(priority)?, kind, priority))
+        let timeline = self.track(RawStream::create(priority)?, kind, priority);
+        // See Note [Waits that the sanitizer sees].
+        self.core.probe().map(|()| timeline)
     }
 
     pub(super) fn borrow(&self, raw: RawStream) -> Result<Arc<Claim>> {

@@ -4,6 +4,11 @@
 //! to wait for that number, so staying on one stream costs no driver call. That is safe only while the stream cannot
 //! be destroyed or start capturing unseen. So a borrowed or exported stream is marked at each operation, and a lane's
 //! stream is marked before its capture begins.
+//!
+//! Note [Waits that the sanitizer sees]: a stream need not wait for a point that the host has seen pass. But
+//! compute-sanitizer's `--track-stream-ordered-races` learns nothing from an event query, and tells only the streams
+//! that exist at the time about a host's wait. So a successful query is followed by a wait, which returns at once, and
+//! making a stream queries the context's oldest one, which passes on what that knows. Neither orders any pending work.
 
 use super::capture::{self, Recording};
 use crate::base::stats::{Count, Counter};
@@ -47,6 +52,11 @@ struct Marks {
     /// Each event covers every operation up to its number. A waiter's clone keeps it from being recorded again.
     pending: VecDeque<(u64, Arc<RawEvent>)>,
     spare: Vec<Arc<RawEvent>>,
+}
+
+/// Queries a mark. The context must be current. See Note [Waits that the sanitizer sees].
+fn has_finished(mark: &RawEvent) -> Result<bool> {
+    Ok(mark.is_done()? && mark.synchronize().map(|()| true)?)
 }
 
 pub(crate) struct Timeline {
@@ -198,7 +208,7 @@ impl Timeline {
         if marks.pending.len() >= MAX_MARKS / 2 && point.is_multiple_of(16) {
             // A query costs ten times a record, so one query retires many marks.
             let (middle, event) = &marks.pending[marks.pending.len() / 2];
-            if event.is_done()? {
+            if has_finished(event)? {
                 self.completed.fetch_max(*middle, AcqRel);
             }
         }
@@ -273,10 +283,8 @@ impl Timeline {
     pub(crate) fn has_reached(&self, point: u64) -> Result<bool> {
         let Some(event) = self.mark(point)? else { return Ok(true) };
         let _active = self.core.activate()?;
-        let done = event.is_done()?;
+        let done = has_finished(&event)?;
         if done {
-            // This returns at once. It shows tools that track stream order, as a query may not, that the host knows.
-            event.synchronize()?;
             self.pass(&event);
         }
         Ok(done)
@@ -291,9 +299,11 @@ impl Timeline {
 
     /// Makes the host wait for `point`.
     pub(crate) fn wait_for(&self, point: u64) -> Result<()> {
+        if wait::interruptible() {
+            return wait::until(|| self.has_reached(point));
+        }
         let Some(event) = self.mark(point)? else { return Ok(()) };
-        super::event::wait_for(&self.core, *event)?;
-        self.has_reached(point).map(drop)
+        super::event::wait_for(&self.core, *event).map(|()| self.pass(&event))
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
