@@ -124,12 +124,12 @@ def assert_clean():
     assert (left, violations) == ({}, []), f"live objects: {left}; violations: {violations}"
 
 
-def python(*arguments, cwd=HERE, **environment):
-    """Runs a new interpreter that can import the tests."""
+def python(*arguments, cwd=HERE, under=(), **environment):
+    """Runs a new interpreter that can import the tests, `under` another command if one is given."""
     paths = [str(HERE), str(Path(cushare.__file__).parent.parent)]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
     timeout = 110 if driver.SIMULATED else 40
-    command = [sys.executable, *map(str, arguments)]
+    command = [*under, sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False)
 
 

@@ -2,10 +2,13 @@
 //!
 //! Beside a busy Python thread, letting go of the GIL costs a whole switch interval. So a call that is usually short,
 //! such as a launch, keeps it, and the core asks through a hook to have it released on the rare path that waits.
+//!
+//! Note [The sanitizer takes the GIL]: compute-sanitizer collects Python backtraces inside driver calls, while it holds
+//! the driver's locks. A thread that entered the driver with the GIL would deadlock with it, so there no call keeps it.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use cushare::{CudaError, Result};
@@ -24,6 +27,8 @@ thread_local! {
 
 /// The only thread on which Python runs signal handlers.
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+/// See Note [The sanitizer takes the GIL].
+static SANITIZED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 fn marked<T>(holding: bool, work: impl FnOnce() -> T) -> T {
@@ -43,31 +48,46 @@ fn marked<T>(holding: bool, work: impl FnOnce() -> T) -> T {
 fn guarded<T>(
     holding: bool,
     streams: Option<&TaskStreams>,
-    call: impl FnOnce() -> Result<T>,
+    call: impl FnOnce() -> Result<T> + Send,
 ) -> thread::Result<Result<T>> {
     let call = || match streams {
         Some(streams) => streams.around(call),
         None => call(),
     };
-    marked(holding, || catch_unwind(AssertUnwindSafe(call)))
+    marked(holding, || catch_unwind(AssertUnwindSafe(|| if is_sanitized() { rarely(call) } else { call() })))
+}
+
+#[inline]
+fn is_sanitized() -> bool {
+    SANITIZED.load(Ordering::Relaxed)
+}
+
+/// `waiting`, kept out of the way of the short calls.
+#[cold]
+#[inline(never)]
+fn rarely<T>(work: impl FnOnce() -> T) -> T {
+    waiting(work)
 }
 
 /// Calls the core with the GIL held, on the task's streams.
 #[inline]
-pub fn hold<T>(py: Python<'_>, call: impl FnOnce() -> Result<T>) -> PyResult<T> {
+pub fn hold<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let streams = TaskStreams::current(py)?;
     finish(py, guarded(true, streams.as_ref().map(Bound::get), call))
 }
 
 /// Like `hold`, for a call that enqueues nothing.
 #[inline]
-pub fn hold_plain<T>(py: Python<'_>, call: impl FnOnce() -> Result<T>) -> PyResult<T> {
+pub fn hold_plain<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     finish(py, guarded(true, None, call))
 }
 
 /// Like `hold_plain`, for a call that can neither wait nor call back, and so needs no thread-local state.
 #[inline]
-pub fn instant<T>(py: Python<'_>, call: impl FnOnce() -> Result<T>) -> PyResult<T> {
+pub fn instant<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    if is_sanitized() {
+        return hold_plain(py, call);
+    }
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => Ok(value),
         outcome => unusual(py, outcome, None),
@@ -87,8 +107,20 @@ pub fn copying<T: Send>(py: Python<'_>, nbytes: usize, call: impl FnOnce() -> Re
 }
 
 /// Runs code that may or may not hold the GIL, such as a deleter that another library calls.
-pub fn unknown(work: impl FnOnce()) {
-    let _ = marked(false, || catch_unwind(AssertUnwindSafe(work)));
+pub fn unknown(work: impl FnOnce() + Send) {
+    let mut work = Some(|| _ = marked(false, || catch_unwind(AssertUnwindSafe(work))));
+    if is_sanitized() {
+        Python::try_attach(|py| py.detach(|| work.take().map(|work| work())));
+    }
+    work.into_iter().for_each(|work| work());
+}
+
+/// Drops a guard, which calls the driver to put a context back.
+#[inline]
+pub fn end<T>(_: Python<'_>, guard: T) {
+    if is_sanitized() {
+        marked(true, || rarely(|| drop(guard)));
+    }
 }
 
 /// Inside `hold`, releases the GIL round a step that can wait.
@@ -164,6 +196,9 @@ pub fn install(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     let main = module.py().import("threading")?.call_method0("main_thread")?;
     MAIN_THREAD.store(main.getattr("ident")?.extract()?, Ordering::Relaxed);
+    // It sets these variables in the process that it starts.
+    let sanitized = std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION"));
+    SANITIZED.store(sanitized, Ordering::Relaxed);
     // SAFETY: the handler only stores to an atomic, which is allowed in a forked child.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     cushare::ffi::set_wait_hooks(cushare::ffi::WaitHooks {

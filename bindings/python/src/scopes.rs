@@ -47,7 +47,7 @@ pub fn close<T>(object: &Bound<'_, T>) -> PyResult<()> {
         let innermost = blocks.pop_if(|block| block.0 == key);
         innermost.or_else(|| Some(blocks.remove(blocks.iter().rposition(|block| block.0 == key)?)))
     });
-    block.map(drop).ok_or_else(|| {
+    block.map(|block| gil::end(object.py(), block)).ok_or_else(|| {
         let message = "this `with` block was not entered on this thread, so it cannot end here: end it where it began";
         errors::named(object.py(), "WrongThreadError", message.to_owned())
     })
@@ -55,7 +55,8 @@ pub fn close<T>(object: &Bound<'_, T>) -> PyResult<()> {
 
 #[inline]
 pub fn enter_context(this: &Bound<'_, Context>) -> PyResult<()> {
-    gil::instant(this.py(), || this.get().inner.enter()).map(|guard| open(this, Guard::Context(guard)))
+    let context = &this.get().inner;
+    gil::instant(this.py(), || context.enter()).map(|guard| open(this, Guard::Context(guard)))
 }
 
 #[pymethods]
@@ -231,8 +232,9 @@ struct Scope(Change);
 #[pymethods]
 impl Scope {
     fn __enter__(this: &Bound<'_, Self>) -> PyResult<()> {
+        let change = this.get().0;
         let begin = || -> Result<_> {
-            match this.get().0 {
+            match change {
                 Change::Preserve => cushare::preserve_context(),
                 Change::Device(device) => cushare::device(device),
                 Change::Require => cushare::require_context(),
