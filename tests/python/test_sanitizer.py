@@ -4,49 +4,61 @@ import itertools
 import shutil
 import sys
 import threading
-import time
+from functools import partial
+from operator import methodcaller
 
 import pytest
 
 import cushare
-from support import PATIENCE, Kernels, elsewhere, ints, on_threads, own_process, python, same, values
+from support import Kernels, elsewhere, ints, on_threads, own_process, python, same, values
 
 
-def gives_up_the_gil(prepare, call):
-    """Whether a thread that waits for the GIL ever gets it during `call`. Nothing else makes this thread let go."""
-    inside, seen, stop = False, [], False
+def gives_up_the_gil(prepare, tries):
+    """Whether another thread runs during the call that `prepare` returns.
+
+    No bytecode runs between the steps, so only the call can let go of the GIL. Once a rival has waited for longer than
+    the switch interval, Python makes whoever lets go wait until the rival has it.
+    """
+    inside, seen, stop = [], [], []
 
     def rival():
         while not stop:
-            seen.extend([True] * inside)
-            time.sleep(0.0001)
+            seen.extend(inside)
 
-    thread, deadline = threading.Thread(target=rival), time.monotonic() + PATIENCE / 4
+    thread = threading.Thread(target=rival)
     thread.start()
-    while not seen and time.monotonic() < deadline:
-        prepared = prepare()
-        sum(range(20_000))
-        inside = True
-        _result = call(prepared)
-        inside = False
-    stop = True
+    for _ in range(tries):
+        steps = [partial(sum, range(200_000)), partial(inside.append, True), prepare(), inside.clear]
+        list(map(methodcaller("__call__"), steps))
+        if seen:
+            break
+    stop.append(True)
     thread.join()
     return bool(seen)
 
 
-@own_process(clean=False, NV_SANITIZER_INJECTION_TRANSPORT_TYPE="uds")
-def test_no_call_enters_the_driver_with_the_gil():
-    sys.setswitchinterval(PATIENCE)
+def short_calls_that_give_up_the_gil(tries):
+    sys.setswitchinterval(0.0001)
     ctx = cushare.Context.primary()
     kernels, buffer = Kernels(ctx), ctx.alloc(4)
     calls = {
-        "launch": (ctx.synchronize, lambda _: kernels.store.launch(1, 1, buffer, 1)),
-        "event": (int, lambda _: ctx.event()),
-        "enter": (int, lambda _: ctx.__enter__()),
-        "leave": (ctx.__enter__, lambda _: ctx.__exit__(None, None, None)),
-        "deleter": (lambda: [buffer.__dlpack__()], list.clear),
+        "launch": lambda: partial(kernels.store.launch, 1, 1, buffer, 1),
+        "event": lambda: ctx.event,
+        "enter": lambda: ctx.__enter__,
+        "leave": lambda: partial(ctx.__enter__().__exit__, None, None, None),
+        "deleter": lambda: [buffer.__dlpack__()].clear,
     }
-    assert [name for name, steps in calls.items() if not gives_up_the_gil(*steps)] == []
+    return [name for name, prepare in calls.items() if gives_up_the_gil(prepare, tries)]
+
+
+@own_process(clean=False, NV_SANITIZER_INJECTION_TRANSPORT_TYPE="uds")
+def test_under_the_sanitizer_no_call_keeps_the_gil():
+    assert short_calls_that_give_up_the_gil(500) == ["launch", "event", "enter", "leave", "deleter"]
+
+
+@own_process(clean=False)
+def test_elsewhere_those_calls_keep_it():
+    assert short_calls_that_give_up_the_gil(10) == []
 
 
 @pytest.mark.simulator
@@ -113,7 +125,7 @@ def test_threads_run_clean_with_python_backtraces_on():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("program", "report"), [(overrun, "Invalid __global__"), (undeclared_use, "Use-before-alloc")])
+@pytest.mark.parametrize(("program", "report"), [(overrun, "out of bounds"), (undeclared_use, "before it is alloc")])
 def test_a_real_mistake_is_still_reported(program, report):
     result = sanitize(program)
     assert result.returncode != 0 and report in result.stdout, result.stdout + result.stderr
