@@ -98,7 +98,7 @@ pub fn instant<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> Py
 pub fn release<T: Send>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let streams = TaskStreams::current(py)?;
     let streams = streams.as_ref().map(Bound::get);
-    finish(py, py.detach(|| turnstile::pass(|| guarded(false, streams, call))))
+    finish(py, turnstile::pass(py, || guarded(false, streams, call)))
 }
 
 /// Calls the core to copy `nbytes`. A small copy takes less time than handing the GIL over and back.
