@@ -119,7 +119,7 @@ impl Pipeline {
                 let (oldest, done) = in_flight.pop_front().expect("it is not empty");
                 finish(oldest, &mut results[done])?;
             };
-            let mut request = Request::new(inner.clone(), lane, plan);
+            let mut request = Request::new(inner.clone(), lane, plan)?;
             request.gather(0, requests[members.clone()].iter().copied())?;
             request.write_offsets(&batch.offsets[members.start..=members.end])?;
             request.submit(false)?;

@@ -181,13 +181,13 @@ impl Inner {
 
     fn request(self: Arc<Self>, plan: Plan) -> Result<Request> {
         let lane = self.take(None)?;
-        Ok(Request::new(self, lane, plan))
+        Request::new(self, lane, plan)
     }
 
     /// Runs a plan on each lane in turn, with zeros for its inputs, and captures it.
     fn warm_up(self: &Arc<Self>, plan: &Plan, offsets: &[usize]) -> Result<()> {
         (0..self.options.lanes).try_for_each(|index| {
-            let mut request = Request::new(self.clone(), self.take(Some(index))?, plan.clone());
+            let mut request = Request::new(self.clone(), self.take(Some(index))?, plan.clone())?;
             (0..plan.inputs.len()).try_for_each(|input| request.gather(input, std::iter::empty()))?;
             request.write_offsets(offsets)?;
             request.submit(true)?;
@@ -253,7 +253,7 @@ impl Pipeline {
             let inner = inner?;
             let plan = Plan::single(signature, keep_on_device, &inner.options)?;
             let lane = inner.take_async().await?;
-            Ok(Lease::of(Request::new(inner, lane, plan)))
+            Request::new(inner, lane, plan).map(Lease::of)
         }
     }
 

@@ -45,8 +45,8 @@ fn part(whole: &Region, spans: &Spans, side: &str, index: usize) -> Result<Regio
 }
 
 impl Request {
-    pub(super) fn new(pipeline: Arc<Inner>, lane: Box<LaneState>, plan: Plan) -> Self {
-        Self {
+    pub(super) fn new(pipeline: Arc<Inner>, lane: Box<LaneState>, plan: Plan) -> Result<Self> {
+        let request = Self {
             pipeline,
             lane: Some(lane),
             plan,
@@ -54,7 +54,9 @@ impl Request {
             offsets_written: false,
             phase: Phase::Fresh,
             leased: false,
-        }
+        };
+        // Checked only now, so that a failure gives the lane back.
+        request.lane().stream.core.check().map(|()| request)
     }
 
     pub(super) fn lane(&self) -> &LaneState {

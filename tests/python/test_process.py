@@ -20,9 +20,17 @@ def test_reset():
     size = 1 << 24 if driver.SIMULATED else 1 << 30
     ctx = cushare.Context.primary(0)
     kernels, buffer, stream = Kernels(ctx), ctx.alloc(size), ctx.stream()
+    pipeline = cushare.Pipeline(ctx, kernels.adder(1), lanes=1)
     ctx.synchronize()
     driver.call("cuDevicePrimaryCtxReset_v2", 0)
-    for use in (buffer.slice(0, 4).download, stream.synchronize, lambda: kernels.spin.launch(1, 1, 0), ctx.__enter__):
+    for use in (
+        buffer.slice(0, 4).download,
+        stream.synchronize,
+        lambda: kernels.spin.launch(1, 1, 0),
+        ctx.__enter__,
+        lambda: pipeline.acquire(ints(1), ints(1)),
+        lambda: asyncio.run(pipeline.acquire_async(ints(1), ints(1))),
+    ):
         with pytest.raises(cushare.ContextLostError):
             use()
     assert cushare.health().state == cushare.Health.CONTEXT_LOST
@@ -31,7 +39,7 @@ def test_reset():
     same(values(again.upload(ints(8))), ints(8))
     with again:
         before = driver.free_memory()
-        for thing in (kernels, buffer, stream, ctx):
+        for thing in (pipeline, kernels, buffer, stream, ctx):
             thing.close()
         del use
         assert live() == {}
