@@ -91,8 +91,10 @@ impl StreamSet {
             }
             idle.lock().push_front(timeline);
         }
+        // See Note [Waits that the sanitizer sees]. Made first, the spare stream never comes between a pipeline's lanes,
+        // which the driver spreads over its hardware queues.
+        self.core.spare_stream(&self.core.activate()?)?;
         let timeline = self.track(RawStream::create(priority)?, kind, priority);
-        // See Note [Waits that the sanitizer sees].
         self.core.probe().map(|()| timeline)
     }
 

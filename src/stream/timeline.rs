@@ -8,7 +8,7 @@
 //! Note [Waits that the sanitizer sees]: a stream need not wait for a point that the host has seen pass. But
 //! compute-sanitizer's `--track-stream-ordered-races` learns nothing from an event query, and tells only the streams
 //! that exist at the time about a host's wait. So a successful query is followed by a wait, which returns at once, and
-//! making a stream queries the context's oldest one, which passes on what that knows. Neither orders any pending work.
+//! making a stream queries the context's spare one, which passes on what that knows. Neither orders any pending work.
 
 use super::capture::{self, Recording};
 use crate::base::stats::{Count, Counter};

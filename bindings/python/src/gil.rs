@@ -125,7 +125,7 @@ pub fn end<T>(_: Python<'_>, guard: T) {
 
 /// Inside `hold`, releases the GIL round a step that can wait.
 pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
-    /// `detach` asks for `Send` only to keep Python objects out, and the core's closures hold none.
+    /// `detach` asks for `Send` only to keep Python objects out, and neither the core's closures nor guards hold any.
     struct SameThread<T>(T);
     // SAFETY: `detach` runs its closure on the calling thread.
     unsafe impl<T> Send for SameThread<T> {}
@@ -134,7 +134,7 @@ pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
         return work();
     }
     let work = SameThread(work);
-    // SAFETY: the flag is set only while `hold` has the GIL.
+    // SAFETY: the flag is set only while `hold` or `end` has the GIL.
     let py = unsafe { Python::assume_attached() };
     py.detach(|| SameThread(marked(false, { work }.0))).0
 }
@@ -196,7 +196,7 @@ pub fn install(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     let main = module.py().import("threading")?.call_method0("main_thread")?;
     MAIN_THREAD.store(main.getattr("ident")?.extract()?, Ordering::Relaxed);
-    // It sets these variables in the process that it starts.
+    // compute-sanitizer sets these variables in the process that it starts.
     let sanitized = std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION"));
     SANITIZED.store(sanitized, Ordering::Relaxed);
     // SAFETY: the handler only stores to an atomic, which is allowed in a forked child.
