@@ -281,11 +281,15 @@ impl Timeline {
     }
 
     pub(crate) fn has_reached(&self, point: u64) -> Result<bool> {
-        let Some(event) = self.mark(point)? else { return Ok(true) };
+        self.mark(point)?.map_or(Ok(true), |event| self.poll(&event))
+    }
+
+    /// Whether one of this stream's marks has finished, which it then notes.
+    fn poll(&self, event: &Arc<RawEvent>) -> Result<bool> {
         let _active = self.core.activate()?;
-        let done = has_finished(&event)?;
+        let done = has_finished(event)?;
         if done {
-            self.pass(&event);
+            self.pass(event);
         }
         Ok(done)
     }
@@ -299,10 +303,11 @@ impl Timeline {
 
     /// Makes the host wait for `point`.
     pub(crate) fn wait_for(&self, point: u64) -> Result<()> {
-        if wait::interruptible() {
-            return wait::until(|| self.has_reached(point));
-        }
+        // Held for the whole wait, the mark cannot be moved on to later work.
         let Some(event) = self.mark(point)? else { return Ok(()) };
+        if wait::interruptible() {
+            return wait::until(|| self.poll(&event));
+        }
         super::event::wait_for(&self.core, *event).map(|()| self.pass(&event))
     }
 

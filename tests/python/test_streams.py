@@ -12,7 +12,7 @@ import pytest
 
 import cushare
 import driver
-from support import PATIENCE, elsewhere, ints, on_threads, python, same, values, wait_until
+from support import PATIENCE, Gate, elsewhere, ints, on_threads, python, same, values, wait_until
 
 
 def check_stream_per_thread(ctx, other):
@@ -240,6 +240,35 @@ def test_long_wait(ctx, kernels, gate):
             ctx.alloc_pinned(count), ctx.event(), ctx.stream()
         assert not waiter.done() and driver.is_busy(ctx.handle, slow.handle)
         gate.open()
+
+
+@pytest.mark.simulator
+def test_a_wait_on_a_crowded_stream_leaves_out_later_work(ctx, kernels, gate):
+    simulator, stream, later = cushare.Simulator(), ctx.stream(), Gate(ctx, kernels)
+    # Once its handle is known, each launch gets an event, and past 64 of them the newest is recorded again.
+    handle, returned = stream.handle, threading.Event()
+    with stream:
+        gate.stall()
+        for _ in range(100):
+            kernels.spin.launch(1, 1, 0)
+    cushare.drain()
+    queries = simulator.call_count("cuEventQuery")
+
+    def add_later_work():
+        wait_until(lambda: simulator.call_count("cuEventQuery") > queries + 100)
+        with stream:
+            later.stall()
+        gate.open()
+        try:
+            return returned.wait(PATIENCE / 4) and driver.is_busy(ctx.handle, handle)
+        finally:
+            later.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        in_time = pool.submit(add_later_work)
+        stream.synchronize()
+        returned.set()
+        assert in_time.result()
 
 
 def test_a_launch_into_a_full_queue_lets_other_threads_run(ctx, kernels, gate):
