@@ -11,7 +11,7 @@ mod health;
 pub(crate) mod reclaim;
 mod registry;
 
-pub(crate) use self::core::Core;
+pub(crate) use self::core::{Active, Core};
 pub(crate) use devices::describe_device;
 pub use devices::{DeviceInfo, devices};
 #[cfg(feature = "ffi")]

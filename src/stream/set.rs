@@ -3,7 +3,7 @@
 use super::{Kind, Timeline};
 use crate::base::process;
 use crate::base::stats::{Count, Counter};
-use crate::context::{Core, Part};
+use crate::context::{Active, Core, Part};
 use crate::driver::{self, stream::RawStream};
 use crate::error::{Result, bail};
 use parking_lot::Mutex;
@@ -68,21 +68,21 @@ impl Part for StreamSet {
 impl StreamSet {
     /// A stream for one owner, who is the user if `counted`.
     pub(super) fn claim(&self, priority: i32, counted: bool) -> Result<Arc<Claim>> {
-        let _active = self.core.activate()?;
+        let active = self.core.activate()?;
         let priority = match priority {
             0 => 0,
             _ => driver::context::priority_range().map(|(highest, lowest)| priority.clamp(highest, lowest))?,
         };
-        Ok(self.issue(self.obtain(&self.idle, Kind::Owned, priority)?, counted))
+        Ok(self.issue(self.obtain(&active, &self.idle, Kind::Owned, priority)?, counted))
     }
 
     pub(crate) fn claim_for_lane(&self) -> Result<Arc<Claim>> {
-        let _active = self.core.activate()?;
-        Ok(self.issue(self.obtain(&self.idle_lanes, Kind::Lane, 0)?, false))
+        let active = self.core.activate()?;
+        Ok(self.issue(self.obtain(&active, &self.idle_lanes, Kind::Lane, 0)?, false))
     }
 
     /// The stream that was given back last and has no work left, or else a new one.
-    fn obtain(&self, idle: &Idle, kind: Kind, priority: i32) -> Result<Arc<Timeline>> {
+    fn obtain(&self, active: &Active, idle: &Idle, kind: Kind, priority: i32) -> Result<Arc<Timeline>> {
         let waiting = idle.lock().len();
         for _ in 0..waiting {
             let Some(timeline) = idle.lock().pop_back() else { break };
@@ -93,7 +93,7 @@ impl StreamSet {
         }
         // See Note [Waits that the sanitizer sees]. Made first, the spare stream never comes between a pipeline's lanes,
         // which the driver spreads over its hardware queues.
-        self.core.spare_stream(&self.core.activate()?)?;
+        self.core.spare_stream(active)?;
         let timeline = self.track(RawStream::create(priority)?, kind, priority);
         self.core.probe().map(|()| timeline)
     }

@@ -1,6 +1,5 @@
 """Running under NVIDIA's compute-sanitizer: what it needs from the SDK, and on a GPU the tool itself."""
 
-import itertools
 import shutil
 import sys
 import threading
@@ -83,7 +82,7 @@ def busy_threads():
     ctx.synchronize()
 
     def work(_):
-        for count in itertools.islice(itertools.cycle([1, 2, 3]), 12):
+        for count in [1, 2, 3] * 4:
             same(values(shared), ints(8))
             same(pipeline.run(ints(count), ints(count)), ints(count, 1))
             with ctx, ctx.stream():
