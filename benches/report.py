@@ -20,15 +20,30 @@ def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
 
 
+def _side_cell(figure: Figure, value: float) -> str:
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{number}{'' if figure.threads else ' ns'} ({_plain(figure.label)})"
+
+
 def _target_row(target: Target, results: Results) -> list[str]:
-    ours, rival = target.ours.best(results), target.rival.best(results)
     goal = f"{target.bound} {target.ratio:g}"
-    if ours is None or rival is None:
-        return [target.title, "", "", "", goal, "not measured"]
-    ratio = ours.median / rival.median
-    verdict = "met" if BOUNDS[target.bound](ratio, target.ratio) else "**missed**"
-    sides = [f"{side.median:,.0f}{'' if side.threads else ' ns'} ({_plain(side.label)})" for side in (ours, rival)]
-    return [target.title, *sides, f"{ratio:.2f}", goal, "not judged" if results.simulated else verdict]
+    not_measured = [target.title, "", "", "", goal, "not measured"]
+    ours = target.ours.best(results)
+    if ours is None or (our_value := ours.quantity(target.quantity)) is None:
+        return not_measured
+    if target.rival is None:
+        judged = our_value
+        comparison = ["", ""]
+    else:
+        rival = target.rival.best(results)
+        if rival is None or not (rival_value := rival.quantity(target.quantity)):
+            return not_measured
+        judged = our_value / rival_value
+        comparison = [_side_cell(rival, rival_value), f"{judged:.2f}"]
+    verdict = "met" if BOUNDS[target.bound](judged, target.ratio) else "**missed**"
+    if results.simulated:
+        verdict = "not judged"
+    return [target.title, _side_cell(ours, our_value), *comparison, goal, verdict]
 
 
 def _summary(figure: Figure) -> list[str]:
@@ -37,7 +52,7 @@ def _summary(figure: Figure) -> list[str]:
 
 def _throughput(figures: list[Figure]) -> str:
     names = dict.fromkeys(name for figure in figures for name in figure.extra if name not in (*LATENCIES, "simulated"))
-    heads = ["Subject", "Threads", "Requests a second", "Spread", "p50, µs", "p99, µs"]
+    heads = ["Subject", f"{figures[0].counted.title()}s", "Requests a second", "Spread", "p50, µs", "p99, µs"]
     rows = (
         [_plain(figure.subject), str(figure.threads), *_summary(figure)]
         + [_plain(figure.extra.get(name, "")) for name in (*LATENCIES, *names)]

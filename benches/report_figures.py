@@ -21,6 +21,8 @@ class Figure:
     repeats: list[float]
     """Requests a second, or for a call nanoseconds."""
     extra: dict[str, Any]
+    counted: str = "thread"
+    """What `threads` counts: threads, or callers, which may be asyncio tasks."""
 
     @property
     def median(self) -> float:
@@ -30,6 +32,11 @@ class Figure:
     def spread(self) -> float:
         return (max(self.repeats) - min(self.repeats)) / self.median
 
+    def quantity(self, name: str | None) -> float | None:
+        """The median, or the number that it reported under this name."""
+        value = self.median if name is None else self.extra.get(name)
+        return value if isinstance(value, int | float) else None
+
     @property
     def is_ours(self) -> bool:
         return self.subject.startswith("cushare")
@@ -38,7 +45,7 @@ class Figure:
     def label(self) -> str:
         if self.threads is None:
             return self.subject
-        return f"{self.subject}, {self.threads} thread{'s' * (self.threads != 1)}"
+        return f"{self.subject}, {self.threads} {self.counted}{'s' * (self.threads != 1)}"
 
 
 @dataclass
@@ -73,17 +80,19 @@ def _fields(line: str) -> dict[str, Any]:
 
 def parse(line: str) -> Figure:
     fields = _fields(line)
+    counted = "caller" if "callers" in fields else "thread"
     try:
         workload, subject = str(fields.pop("workload")), str(fields.pop("subject"))
-        threads, repeats = (None, fields.pop("ns")) if "ns" in fields else (fields.pop("threads"), fields.pop("rps"))
+        threads = None if "ns" in fields else fields.pop(f"{counted}s")
+        repeats = fields.pop("ns" if "ns" in fields else "rps")
     except KeyError as error:
         raise BadFigure(f"it has no {error}") from None
     numbers = repeats if isinstance(repeats, list) else []
     if not numbers or not all(isinstance(number, int | float) and 0 < number < math.inf for number in numbers):
         raise BadFigure(f"{subject} needs a list of positive numbers, but has {repeats}")
     if not isinstance(threads, int | None):
-        raise BadFigure(f"{subject} needs a count of threads, but has {threads!r}")
-    return Figure(workload, subject, threads, numbers, fields)
+        raise BadFigure(f"{subject} needs a count of {counted}s, but has {threads!r}")
+    return Figure(workload, subject, threads, numbers, fields, counted)
 
 
 def load(path: Path) -> Results:

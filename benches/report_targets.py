@@ -38,9 +38,12 @@ class Side:
 class Target:
     title: str
     ours: Side
-    rival: Side
+    rival: Side | None
+    """With none, the bound is on our own figure."""
     bound: str
     ratio: float
+    quantity: str | None = None
+    """What is compared, if it is not the median."""
 
 
 def _dense(language: str, ratio: float) -> Target:
@@ -52,17 +55,72 @@ def _call(title: str, kind: str, rival: str, bound: str, ratio: float) -> Target
     return Target(f"{title}, Python", Side(f"call:{kind}", "cushare-python"), Side(f"call:{kind}", rival), bound, ratio)
 
 
-def _encoder(name: str, rival: Side, ratio: float) -> list[Target]:
-    subjects = {"encoder": "cushare-torch", "encoder with narrow products": "cushare-torch-narrow"}
+def _callers(model: str, title: str, lead: float, share: float) -> list[Target]:
+    ours = Side(f"callers-{model}", "cushare", 256)
+    padded = Side(ours.workload, _PADDED, 256)
+    packs = Side(ours.workload, _PACKS, 256)
     return [
-        Target(f"{title}, against {name}", Side("encoder", subject, 8), rival, "at least", ratio)
-        for title, subject in subjects.items()
+        Target(f"{title}, 256 tasks, against the best padded batcher", ours, padded, "at least", lead),
+        Target(f"{title}, 256 tasks, against ready-made packs", ours, packs, "at least", share),
     ]
 
 
-_ONE_EAGER_BATCH = Side("encoder-batched", "pytorch-eager-32 pytorch-eager-32-nested", 1)
-_PACKED = Side("encoder-batched", "cushare-torch-packed-*")
+def _few_callers(model: str, title: str) -> list[Target]:
+    found = []
+    for tasks, counted in {1: "1 task", 8: "8 tasks"}.items():
+        ours = Side(f"callers-{model}", "cushare", tasks)
+        padded = Side(ours.workload, _PADDED, tasks)
+        case = f"{title}, {counted}, against the best padded batcher"
+        found.append(Target(case, ours, padded, "at least", 1))
+        found.append(Target(f"{case}, p99 in µs", ours, padded, "at most", 1, "p99_us"))
+    return found
+
+
+def _minilm(subject: str, callers: int) -> Side:
+    return Side("callers-minilm", subject, callers)
+
+
+def _warm_up(title: str, ratio: float, quantity: str) -> Target:
+    return Target(title, _minilm("cushare", 256), _minilm("unpacked-lanes", 256), "at most", ratio, quantity)
+
+
+def _waiting(title: str, subject: str) -> Target:
+    return Target(title, Side("callers-waiting", subject, 8), None, "at most", 0.5, "cpu_cores")
+
+
+_PADDED = "padded-graphs*"
+_PACKS = "ready-packs*"
 _FIXED = [
+    *_callers("minilm", "MiniLM", 3.5, 0.75),
+    Target(
+        "MiniLM, 64 threads, against ready-made packs",
+        _minilm("cushare-threads", 64),
+        _minilm(_PACKS, 64),
+        "at least",
+        0.6,
+    ),
+    *_callers("base", "BERT-base", 2.7, 0.9),
+    *_few_callers("minilm", "MiniLM"),
+    *_few_callers("base", "BERT-base"),
+    Target(
+        "MiniLM, a lone `run_async` against a lone `run`, p50 in µs",
+        _minilm("cushare", 1),
+        _minilm("cushare-threads", 1),
+        "at most",
+        1.3,
+        "p50_us",
+    ),
+    _warm_up("MiniLM, seconds of warm-up, against unpacked lanes", 0.2, "warm_up_seconds"),
+    _warm_up("MiniLM, MiB of device memory, against unpacked lanes", 0.5, "device_MiB"),
+    Target(
+        "MiniLM, the first 2,000 requests, against the eager padded batcher",
+        Side("callers-minilm-cold", "cushare", 64),
+        Side("callers-minilm-cold", "padded-eager", 64),
+        "at least",
+        1,
+    ),
+    _waiting("CPU cores of 8 threads that wait on 100 ms kernels", "cushare"),
+    _waiting("the same with no declared arrays", "cushare-undeclared"),
     _dense("Rust", 1.0),
     _dense("Kotlin", 0.8),
     _dense("Swift", 0.8),
@@ -80,23 +138,6 @@ _FIXED = [
         Side("dense-batched", "bare-padded-16", 8),
         "at least",
         1.8,
-    ),
-    *_encoder("plain threads", Side("encoder", "pytorch-threads"), 15),
-    *_encoder("the same module on one eager batch at a time", _ONE_EAGER_BATCH, 2),
-    *_encoder("the best eager batches of any kind", Side("encoder-batched", "pytorch-eager-*"), 2),
-    Target(
-        "encoder, packed, against graphs in arrival order",
-        _PACKED,
-        Side("encoder-batched", "pytorch-graphs-?"),
-        "at least",
-        2,
-    ),
-    Target(
-        "encoder, packed, against graphs sorted by length",
-        _PACKED,
-        Side("encoder-batched", "pytorch-graphs-*-sorted"),
-        "above",
-        1,
     ),
     _call("`with ctx:`", "context", "cupy", "at most", 0.6),
     _call("`with stream:`", "stream", "cupy", "at most", 1),

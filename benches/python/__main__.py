@@ -1,4 +1,4 @@
-"""Runs the Python benchmarks, each in a process of its own: python benches/python --only dense,calls,encoder"""
+"""Runs the Python benchmarks, each in a process of its own: python benches/python --only dense,calls,callers"""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import measure
 
-SCRIPTS = ("dense", "calls", "encoder")
+SCRIPTS = ("dense", "calls", "callers")
 
 
 def main() -> int:

@@ -54,19 +54,23 @@ def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
     return positive_number
 
 
-def options(description: str | None) -> Options:
-    def positive_numbers(text: str) -> list[float]:
-        return [_above_zero(int)(part) for part in text.split(",")]
+def positive_numbers(text: str) -> list[float]:
+    return [_above_zero(int)(part) for part in text.split(",")]
 
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--threads", type=positive_numbers, default=[1, 4, 8], help="thread counts (1,4,8)")
-    parser.add_argument("--seconds", type=_above_zero(float), default=1.0, help="length of one repeat (1)")
-    parser.add_argument("--repeats", type=_above_zero(int), default=3, help="repeats of each figure (3)")
-    parser.add_argument(
-        "--only", type=lambda text: text.split(","), help="workloads, or families of them, to run (all)"
-    )
-    parser.add_argument("--subjects", type=lambda text: text.split(","), help="subjects to run (all)")
-    return Options(**vars(parser.parse_args()))
+
+def parser(description: str | None, seconds: float = 1) -> argparse.ArgumentParser:
+    """The flags that every script takes."""
+    flags = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    flags.add_argument("--threads", type=positive_numbers, default=[1, 4, 8], help="thread counts (1,4,8)")
+    flags.add_argument("--seconds", type=_above_zero(float), default=seconds, help="length of one repeat (%(default)s)")
+    flags.add_argument("--repeats", type=_above_zero(int), default=3, help="repeats of each figure (3)")
+    flags.add_argument("--only", type=lambda text: text.split(","), help="workloads, or families of them, to run (all)")
+    flags.add_argument("--subjects", type=lambda text: text.split(","), help="subjects to run (all)")
+    return flags
+
+
+def options(description: str | None) -> Options:
+    return Options(**vars(parser(description).parse_args()))
 
 
 def is_simulated() -> bool:

@@ -1,4 +1,4 @@
-"""`benches/run`, on stand-in programs with known figures, and the encoder benchmark's own checks."""
+"""`benches/run`, on stand-in programs with known figures."""
 
 import json
 import sys
@@ -122,10 +122,10 @@ def test_the_chart_has_a_bar_to_scale_for_each_subject_and_keeps_text_as_text(bu
 
 def test_each_program_gets_the_settings_and_only_its_own_workloads(bundle):
     timing = "--threads 1,8 --seconds 0.5 --repeats 2"
-    assert bundle.run(*timing.split(), "--only", "many,encoder").returncode == 0
+    assert bundle.run(*timing.split(), "--only", "many,callers").returncode == 0
     assert bundle.arguments() == {
         "rust": f"{timing} --only many-shapes,many-callers",
-        "python": f"{timing} --only encoder",
+        "python": f"{timing} --only callers",
     }
     assert bundle.run(*timing.split(), "--languages", "swift").returncode == 0
     assert bundle.arguments()["swift"] == timing and "kotlin" not in bundle.arguments()
@@ -158,8 +158,8 @@ def test_a_failed_benchmark_fails_the_run_and_the_rest_are_reported(bundle, line
     [
         ("--threads 1,0", "--threads"),
         ("--seconds nan", "--seconds"),
-        ("--only dens", "choose from dense"),
-        ("--only encoder --languages rust", "none of these"),
+        ("--only dens", "choose from callers, dense"),
+        ("--only callers --languages rust", "none of these"),
         ("", "swift/bench: run ci/gpu-bundle"),
     ],
 )
@@ -170,16 +170,59 @@ def test_bad_arguments_are_refused_before_anything_runs(bundle, arguments, compl
     assert bundle.arguments() == {}
 
 
-@pytest.mark.gpu
-def test_the_encoder_benchmark_fails_on_wrong_results():
-    # Without offsets between them, the requests of a pack attend to each other.
-    sabotage = """if True:
-        import encoder, encoder_model, torch
-        attend = encoder_model.varlen_attention
-        encoder_model.varlen_attention = lambda q, k, v, offsets: attend(q, k, v, offsets[::2].contiguous())
-        encoder.main()
-    """
-    arguments = ["--threads", "1", "--seconds", "0.01", "--subjects", "cushare-torch,cushare-torch-packed-32"]
-    result = python("-c", sabotage, *arguments, cwd=BENCHES / "python")
-    assert [json.loads(line)["subject"] for line in result.stdout.splitlines()] == ["cushare-torch"], result.stderr
-    assert result.returncode == 1 and "cushare-torch-packed-32: a result differs" in result.stderr
+def callers(workload, subject, count, rps, **extra):
+    return {"workload": f"callers-{workload}", "subject": subject, "callers": count, "rps": [rps]} | extra
+
+
+CALLERS = [
+    callers("minilm", "cushare", 1, 3000, p50_us=330, p99_us=500),
+    callers("minilm", "cushare", 256, 80000, warm_up_seconds=3, device_MiB=1200),
+    callers("minilm", "cushare-threads", 1, 3300, p50_us=300),
+    callers("minilm", "cushare-threads", 64, 30000),
+    callers("minilm", "padded-graphs", 1, 2000, p99_us=400),
+    callers("minilm", "padded-graphs", 256, 20000),
+    callers("minilm", "padded-graphs-cudnn", 256, 25000),
+    callers("minilm", "ready-packs", 64, 60000),
+    callers("minilm", "ready-packs", 256, 100000),
+    callers("minilm", "unpacked-lanes", 256, 7000, warm_up_seconds=30, device_MiB=2000),
+    callers("minilm-cold", "cushare", 64, 9000),
+    callers("minilm-cold", "padded-eager", 64, 4500),
+    callers("waiting", "cushare", 8, 80, cpu_cores=0.0),
+    callers("waiting", "cushare-undeclared", 8, 80, cpu_cores=7.9),
+]
+
+
+def test_targets_for_callers_compare_rates_latencies_and_costs(bundle):
+    bundle.write("python", map(json.dumps, CALLERS))
+    text = bundle.run().stdout
+    assert rows(text, "MiniLM, 256 tasks, against the best padded batcher")[0][:2] == [
+        "80,000 (cushare, 256 callers)",
+        "25,000 (padded-graphs-cudnn, 256 callers)",
+    ]
+    for case, expected in {
+        "MiniLM, 256 tasks, against the best padded batcher": ("3.20", "**missed**"),
+        "MiniLM, 256 tasks, against ready-made packs": ("0.80", "met"),
+        "MiniLM, 64 threads, against ready-made packs": ("0.50", "**missed**"),
+        "BERT-base, 256 tasks, against ready-made packs": ("", "not measured"),
+        "MiniLM, 1 task, against the best padded batcher": ("1.50", "met"),
+        "MiniLM, 1 task, against the best padded batcher, p99 in µs": ("1.25", "**missed**"),
+        "MiniLM, a lone `run_async` against a lone `run`, p50 in µs": ("1.10", "met"),
+        "MiniLM, seconds of warm-up, against unpacked lanes": ("0.10", "met"),
+        "MiniLM, MiB of device memory, against unpacked lanes": ("0.60", "**missed**"),
+        "MiniLM, the first 2,000 requests, against the eager padded batcher": ("2.00", "met"),
+        "CPU cores of 8 threads that wait on 100 ms kernels": ("", "met"),
+        "the same with no declared arrays": ("", "**missed**"),
+    }.items():
+        assert [(row[2], row[4]) for row in rows(text, case)] == [expected]
+
+
+def test_the_chart_compares_subjects_at_the_same_count_of_callers(bundle):
+    bundle.write("python", map(json.dumps, CALLERS))
+    bundle.run("--only", "callers")
+    texts = [text.text for text in ElementTree.parse(bundle.out / "chart.svg").iter(f"{SVG}text")]
+    assert texts[texts.index("MiniLM, 64 callers") + 1 :] == [
+        "ready-packs, 64 callers",
+        "60,000",
+        "cushare-threads, 64 callers",
+        "30,000",
+    ]
