@@ -84,7 +84,64 @@ pub enum CudaError {
     Internal(String),
 }
 
+/// What a body fails with when its thread is told to stop, as by Ctrl-C. It ends the request even under capture.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+#[cfg_attr(not(feature = "ffi"), allow(dead_code))]
+pub(crate) struct Interruption(pub(crate) BodyError);
+
 impl CudaError {
+    /// The variant's name.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::NoDriver(_) => "NoDriver",
+            Self::NoDevice(_) => "NoDevice",
+            Self::NoCompiler(_) => "NoCompiler",
+            Self::Compile(_) => "Compile",
+            Self::NotFound(_) => "NotFound",
+            Self::InvalidArgument(_) => "InvalidArgument",
+            Self::TooLarge(_) => "TooLarge",
+            Self::WrongContext(_) => "WrongContext",
+            Self::WrongStream(_) => "WrongStream",
+            Self::WrongThread(_) => "WrongThread",
+            Self::Capturing(_) => "Capturing",
+            Self::Closed(_) => "Closed",
+            Self::OutOfMemory(_) => "OutOfMemory",
+            Self::Timeout(_) => "Timeout",
+            Self::Interrupted(_) => "Interrupted",
+            Self::Body(_) => "Body",
+            Self::ContextLost(_) => "ContextLost",
+            Self::Fatal(_) => "Fatal",
+            Self::Forked(_) => "Forked",
+            Self::Driver { .. } => "Driver",
+            Self::Internal(_) => "Internal",
+        }
+    }
+
+    pub(crate) fn is_interruption(&self) -> bool {
+        match self {
+            Self::Interrupted(_) => true,
+            Self::Body(cause) => cause.is::<Interruption>(),
+            _ => false,
+        }
+    }
+
+    /// For a call that has written some of its results. A body's error must not then say that nothing was done.
+    pub(crate) fn after_partial_work(self) -> Self {
+        match self {
+            Self::InvalidArgument(_)
+            | Self::TooLarge(_)
+            | Self::NotFound(_)
+            | Self::Compile(_)
+            | Self::WrongContext(_)
+            | Self::WrongThread(_)
+            | Self::Capturing(_)
+            | Self::Closed(_)
+            | Self::Timeout(_) => Self::Body(Arc::new(self)),
+            other => other,
+        }
+    }
+
     /// Whether the driver objects concerned are beyond reach, so that there is nothing to wait for or free.
     pub(crate) fn is_terminal(&self) -> bool {
         matches!(self, Self::ContextLost(_) | Self::Fatal(_) | Self::Forked(_) | Self::Closed(_))

@@ -61,7 +61,10 @@ pub use driver::{nvrtc::add_nvrtc_folder, simulator::simulator_path, use_driver}
 pub use error::{BodyError, CudaError, Result};
 pub use kernel::{Arg, Dim3, Kernel, Module};
 pub use memory::{Buffer, PinnedBuffer};
-pub use pipeline::{Batch, Lane, Lease, Pipeline, PipelineBuilder, PipelineStats, Signature};
+pub use pipeline::{
+    ArraySpec, Axis, Batch, Histogram, Input, Lane, Lease, Output, Pipeline, PipelineBuilder, PipelineMetrics,
+    PipelineStats, Request, Signature, ValueRange,
+};
 pub use simulator::{Simulator, SimulatorCounts};
 pub use stream::{Event, Stream, StreamGuard};
 

@@ -9,7 +9,7 @@ mod sync {
 mod base {
     pub(crate) use crate::sync;
 }
-#[path = "../src/pipeline/pool.rs"]
+#[path = "../src/pipeline/queue.rs"]
 mod pool;
 #[path = "../src/base/queue.rs"]
 mod queue;

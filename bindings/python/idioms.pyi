@@ -9,6 +9,8 @@ import numpy.typing as npt
 from _typeshed import ReadableBuffer
 from typing_extensions import CapsuleType, Self
 
+from cushare._spec import ArraySpec
+
 @type_check_only
 class _SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
@@ -37,10 +39,15 @@ _DeviceArray: TypeAlias = _SupportsDLPack | _SupportsCudaArrayInterface
 _Layouts: TypeAlias = Layout | _HostArray | Sequence[Layout | _HostArray]
 _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Offsets: TypeAlias = Sequence[int] | npt.NDArray[Any]
+_Array: TypeAlias = _HostArray | _DeviceArray
+_Arrays: TypeAlias = _Array | Sequence[_Array] | dict[str, Any]
 _Out = TypeVar("_Out", bound=_HostArrays)
+_Results = TypeVar("_Results", bound=_Arrays)
+_ManyResults = TypeVar("_ManyResults", bound=_Array | Sequence[_Arrays])
 
 _version: str
 
+def _element_name(dtype: object) -> str: ...
 def _panic() -> None: ...
 def _required_context() -> Scope: ...
 
@@ -128,14 +135,61 @@ class Kernel:
         """Checks the arguments against its parameters, and enqueues it on the current stream."""
 
 class Pipeline:
-    def run(self, request: _HostArrays, out: _Out) -> _Out:
-        """Runs one request and waits for it."""
-    def run_async(self, request: _HostArrays, out: _Out) -> Coroutine[Any, Any, _Out]:
+    def __new__(
+        cls,
+        context: Context,
+        body: _Body,
+        lanes: int = 8,
+        max_input_bytes: int | None = None,
+        max_output_bytes: int | None = None,
+        graphs: bool = True,
+        max_graphs: int = 256,
+        capture_on_demand: bool = True,
+        lane_timeout_ms: int | None = None,
+        max_packed_requests: int = 0,
+        name: str = "pipeline",
+        *,
+        inputs: Sequence[ArraySpec] | None = None,
+        outputs: Sequence[ArraySpec] | None = None,
+        max_sizes: dict[str, int] | None = None,
+        min_sizes: dict[str, int] | None = None,
+        max_packed_rows: int | None = None,
+        max_waiting: int | None = None,
+    ) -> Pipeline:
+        """Makes `lanes` lanes, each with a stream and room for one request or pack.
+
+        With declared `inputs`, each request is checked before it queues, and the core runs it. `max_sizes` and
+        `min_sizes` bound the named axes. Up to `max_packed_requests` requests, of `max_packed_rows` together, run as
+        one pack. The byte limits are what the declared arrays need, or else 1 MiB. A caller gets `LaneTimeoutError`
+        if `max_waiting` others wait already, or after `lane_timeout_ms`. Each lane keeps at most `max_graphs` graphs.
+        Without `capture_on_demand`, graphs are made only by warming up.
+        """
+    @property
+    def inputs(self) -> tuple[ArraySpec, ...]:
+        """The declared inputs, if there are any."""
+    @property
+    def outputs(self) -> tuple[ArraySpec, ...]:
+        """The declared outputs, if there are any."""
+    @overload
+    def run(self, request: _Arrays, out: None = None, *, keep_on_device: bool = False) -> Any:
+        """Runs one request and waits for it. With no `out`, it gives a new array, or a tuple of them."""
+    @overload
+    def run(self, request: _Arrays, out: _Results, *, keep_on_device: bool = False) -> _Results: ...
+    @overload
+    def run_async(self, request: _Arrays, out: None = None, *, keep_on_device: bool = False) -> Coroutine[Any, Any, Any]:
         """Like `run`, without blocking a thread."""
-    def run_many(
-        self, requests: _HostArrays, out: _Out, *, offsets: _Offsets | None = None, pooled: bool = False
-    ) -> _Out:
-        """Runs many requests that differ only in their number of rows."""
+    @overload
+    def run_async(self, request: _Arrays, out: _Results, *, keep_on_device: bool = False) -> Coroutine[Any, Any, _Results]: ...
+    @overload
+    def run_many(self, requests: _Array | Sequence[_Arrays], out: None = None, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> list[Any]:
+        """Runs many requests, and gives their results in order."""
+    @overload
+    def run_many(self, requests: _Array | Sequence[_Arrays], out: _ManyResults, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> _ManyResults: ...
+    @overload
+    def run_many_async(self, requests: _Array | Sequence[_Arrays], out: None = None, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> Coroutine[Any, Any, list[Any]]:
+        """Like `run_many`, without blocking a thread."""
+    @overload
+    def run_many_async(self, requests: _Array | Sequence[_Arrays], out: _ManyResults, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> Coroutine[Any, Any, _ManyResults]: ...
     def acquire(self, request: _Layouts, out: _Layouts, *, keep_on_device: bool = False) -> Lease:
         """Waits for a free lane."""
     def acquire_async(
@@ -151,9 +205,9 @@ class Pipeline:
 
 class Lease:
     def input(self, index: int = 0) -> npt.NDArray[Any]:
-        """An input's pinned memory, to fill in place."""
+        """Pinned memory for an input, to fill before each `submit`."""
     def output(self, index: int = 0) -> npt.NDArray[Any]:
-        """Waits for an output, and gives its pinned memory."""
+        """Waits for an output, and gives it in pinned memory."""
     def write_input(self, index: int, data: _HostArray) -> None:
         """Copies an array to an input."""
     def read_output(self, index: int, out: _HostArray) -> None:

@@ -1,6 +1,7 @@
 //! Element types and array shapes.
 
 use crate::error::{CudaError, Result, bail};
+use std::fmt;
 
 const MAX_RANK: usize = 64;
 
@@ -45,6 +46,13 @@ impl ElementType {
     }
 }
 
+/// As in `float32`.
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// A Rust type that has an [`ElementType`].
 pub trait Element: bytemuck::Pod {
     /// The element type that it stands for.
@@ -66,6 +74,13 @@ pub struct Layout {
     pub element: ElementType,
     /// Its extent along each axis.
     pub shape: Vec<usize>,
+}
+
+/// As in `float32[3, 128]`.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{:?}", self.element, self.shape)
+    }
 }
 
 impl Layout {

@@ -1,6 +1,7 @@
 //! What every layer needs and that knows nothing of CUDA.
 
 pub(crate) mod folders;
+pub(crate) mod heap;
 pub(crate) mod layout;
 pub(crate) mod process;
 pub(crate) mod profile;

@@ -6,20 +6,30 @@
 
 use super::stats::Counter;
 use crate::error::{CudaError, Result};
+use log::Level;
 use parking_lot::RwLock;
 use std::sync::Arc;
 
-pub(crate) type Sink = Arc<dyn Fn(String) + Send + Sync>;
+pub(crate) type Sink = Arc<dyn Fn(Level, String) + Send + Sync>;
 
 /// The logging of another language, if one is installed.
 pub(crate) static SINK: RwLock<Option<Sink>> = RwLock::new(None);
 
-pub(crate) fn warn(text: String) {
-    log::warn!(target: "cushare", "{text}");
+fn write(level: Level, text: String) {
+    log::log!(target: "cushare", level, "{text}");
     let sink = SINK.read().clone();
     if let Some(sink) = sink {
-        sink(text);
+        sink(level, text);
     }
+}
+
+pub(crate) fn warn(text: String) {
+    write(Level::Warn, text);
+}
+
+/// Reports the progress of a long call, from that call's own thread.
+pub(crate) fn info(text: String) {
+    write(Level::Info, text);
 }
 
 /// Logs and counts a failure that cannot be returned.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// Which thread runs a job.
@@ -89,6 +89,36 @@ fn run(ticket: u64, mut job: Job) -> Option<Job> {
     })
 }
 
+/// The poller thread may hold the last reference to an object just after it has woken that object's user, who then
+/// drops the object and drains. So a drain first waits for the end of the poller's present step.
+pub(crate) struct PollerStep(());
+
+/// Odd during a step.
+static POLLER_STEPS: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static IS_POLLER: Cell<bool> = const { Cell::new(false) });
+
+impl PollerStep {
+    pub(crate) fn begin() -> Self {
+        IS_POLLER.set(true);
+        POLLER_STEPS.fetch_add(1, SeqCst);
+        Self(())
+    }
+
+    fn wait_for_end() -> Result<()> {
+        let seen = POLLER_STEPS.load(SeqCst);
+        if seen.is_multiple_of(2) || IS_POLLER.get() {
+            return Ok(());
+        }
+        wait::until(|| Ok(POLLER_STEPS.load(SeqCst) != seen || process::abandoned()))
+    }
+}
+
+impl Drop for PollerStep {
+    fn drop(&mut self) {
+        POLLER_STEPS.fetch_add(1, SeqCst);
+    }
+}
+
 /// Whether someone is waiting for frees, so that none should be put off.
 pub(crate) fn is_awaited() -> bool {
     WAITERS.load(Relaxed) > 0
@@ -127,6 +157,7 @@ pub(crate) fn wait_unless(mut enough: impl FnMut() -> Result<bool>) -> Result<()
 
 /// Waits until everything dropped or closed so far is freed.
 pub fn drain() -> Result<()> {
+    PollerStep::wait_for_end()?;
     wait_unless(|| Ok(false))
 }
 

@@ -2,21 +2,60 @@
 
 use super::Address;
 use crate::base::report;
-use crate::error::{CudaError, Result};
+use crate::error::{CudaError, Interruption, Result};
 use crate::stream::TASK_STREAMS;
 use crate::{Lane, Stream};
 use std::sync::{Arc, atomic::Ordering};
+use std::{any::Any, fmt};
+
+#[cfg_attr(feature = "uniffi", uniffi::trait_interface)]
+pub trait Cause: Any + Send + Sync {
+    fn is_interruption(&self) -> bool;
+}
+
+impl fmt::Debug for dyn Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Cause")
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallbackError {
     #[error("{reason}")]
-    Failed { reason: String },
+    Failed { reason: String, thrown: Option<Arc<dyn Cause>> },
 }
 
 impl From<CallbackError> for CudaError {
     fn from(error: CallbackError) -> Self {
+        let CallbackError::Failed { thrown, .. } = &error;
+        if thrown.as_ref().is_some_and(|thrown| thrown.is_interruption()) {
+            return Self::Body(Arc::new(Interruption(Box::new(error))));
+        }
         // A fault is still fatal after it has passed through another language's exception.
         crate::base::process::check().err().unwrap_or_else(|| Self::Body(Arc::new(error)))
+    }
+}
+
+/// What a callback threw, if that is the cause of this error.
+pub fn thrown_by_callback(error: &CudaError) -> Option<Arc<dyn Cause>> {
+    let CudaError::Body(cause) = error else { return None };
+    let failure = match cause.downcast_ref::<Interruption>() {
+        Some(interruption) => interruption.0.downcast_ref(),
+        None => cause.downcast_ref(),
+    };
+    let CallbackError::Failed { thrown, .. } = failure?;
+    thrown.clone()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{error}")]
+    Failed { error: CudaError, thrown: Option<Arc<dyn Cause>> },
+}
+
+impl From<CudaError> for RequestError {
+    fn from(error: CudaError) -> Self {
+        Self::Failed { thrown: thrown_by_callback(&error), error }
     }
 }
 
@@ -33,6 +72,7 @@ pub trait Body: Send + Sync {
 #[cfg_attr(feature = "uniffi", uniffi::trait_interface)]
 pub trait Logger: Send + Sync {
     fn warn(&self, text: String) -> Result<(), CallbackError>;
+    fn info(&self, text: String) -> Result<(), CallbackError>;
 }
 
 #[cfg_attr(feature = "uniffi", uniffi::trait_interface)]
@@ -45,7 +85,9 @@ pub fn call_pinned(block: Arc<dyn Block>) -> Result<()> {
 }
 
 pub fn set_logger(logger: Option<Arc<dyn Logger>>) {
-    let sink = logger.map(|logger| Arc::new(move |text| _ = logger.warn(text)) as report::Sink);
+    let sink = logger.map(|logger| -> report::Sink {
+        Arc::new(move |level, text| _ = if level == log::Level::Info { logger.info(text) } else { logger.warn(text) })
+    });
     let _previous = std::mem::replace(&mut *report::SINK.write(), sink);
 }
 

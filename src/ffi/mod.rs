@@ -7,15 +7,25 @@
 #![allow(missing_docs)]
 
 mod callbacks;
+mod job;
 mod objects;
+mod pipeline;
 #[cfg(feature = "uniffi")]
 pub(crate) mod scaffolding;
 mod scope;
 
 pub use crate::base::wait::WaitHooks;
+
+/// Host allocations that fail with an error, where Rust's own would abort.
+pub mod heap {
+    pub use crate::base::heap::*;
+}
+
 pub use crate::stream::capture::outside_body;
 pub use callbacks::*;
+pub use job::*;
 pub use objects::*;
+pub use pipeline::*;
 pub use scope::*;
 
 pub type Size = usize;

@@ -1,12 +1,12 @@
 //! The UDL's methods whose Rust form is different.
 
-use super::{Address, Body, Scope};
+use super::{Address, Scope};
 use crate::error::{CudaError, Result};
 use crate::*;
 use smallvec::SmallVec;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-fn size(name: &str, value: impl Into<i64>) -> Result<usize> {
+pub(super) fn size(name: &str, value: impl Into<i64>) -> Result<usize> {
     let value = value.into();
     usize::try_from(value).map_err(|_| CudaError::InvalidArgument(format!("{name} cannot be negative, but is {value}")))
 }
@@ -93,67 +93,5 @@ impl KernelExt for Kernel {
         let arguments: SmallVec<[Arg; 16]> = arguments.iter().map(KernelArg::borrowed).collect();
         // SAFETY: what the kernel does is the foreign caller's word.
         unsafe { self.launch_shared(grid, block, size("shared_bytes", shared_bytes)?, &arguments) }
-    }
-}
-
-pub trait PipelineExt: Sized {
-    #[expect(clippy::too_many_arguments, reason = "other languages name them, and give defaults")]
-    fn new(
-        context: &Context,
-        body: Arc<dyn Body>,
-        lanes: i32,
-        max_input_bytes: i64,
-        max_output_bytes: i64,
-        graphs: bool,
-        max_graphs: i32,
-        capture_on_demand: bool,
-        lane_timeout_ms: Option<i64>,
-        max_packed_requests: i32,
-        name: String,
-    ) -> Result<Self>;
-
-    fn acquire(&self, signature: &Signature, keep_on_device: bool) -> Result<Arc<Lease>>;
-
-    fn acquire_async(
-        &self,
-        signature: Signature,
-        keep_on_device: bool,
-    ) -> impl Future<Output = Result<Arc<Lease>>> + Send;
-}
-
-impl PipelineExt for Pipeline {
-    fn new(
-        context: &Context,
-        body: Arc<dyn Body>,
-        lanes: i32,
-        max_input_bytes: i64,
-        max_output_bytes: i64,
-        graphs: bool,
-        max_graphs: i32,
-        capture_on_demand: bool,
-        lane_timeout_ms: Option<i64>,
-        max_packed_requests: i32,
-        name: String,
-    ) -> Result<Self> {
-        let timeout = lane_timeout_ms.map(|milliseconds| size("lane_timeout_ms", milliseconds)).transpose()?;
-        Self::builder(context)
-            .lanes(size("lanes", lanes)?)
-            .max_input_bytes(size("max_input_bytes", max_input_bytes)?)
-            .max_output_bytes(size("max_output_bytes", max_output_bytes)?)
-            .graphs(graphs)
-            .max_graphs(size("max_graphs", max_graphs)?)
-            .capture_on_demand(capture_on_demand)
-            .lane_timeout(timeout.map(|milliseconds| Duration::from_millis(milliseconds as u64)))
-            .max_packed_requests(size("max_packed_requests", max_packed_requests)?)
-            .name(&name)
-            .build(move |lane| Ok(body.enqueue(lane.clone()).map_err(CudaError::from)?))
-    }
-
-    fn acquire(&self, signature: &Signature, keep_on_device: bool) -> Result<Arc<Lease>> {
-        self.lease(signature.clone(), keep_on_device).map(Arc::new)
-    }
-
-    async fn acquire_async(&self, signature: Signature, keep_on_device: bool) -> Result<Arc<Lease>> {
-        self.lease_async(signature, keep_on_device).await.map(Arc::new)
     }
 }

@@ -12,12 +12,14 @@ uniffi::custom_type!(Size, i64, {
     remote,
     lower: |value| value as i64,
     try_lift: |value| usize::try_from(value).map_err(|_| {
-        CudaError::InvalidArgument(format!("a size, an index or a handle cannot be negative, but got {value}")).into()
+        let error = CudaError::InvalidArgument(format!("a size, an index or a handle cannot be negative, but got {value}"));
+        // UniFFI downcasts this to whichever of the two the call throws.
+        uniffi::deps::anyhow::Error::new(error.clone()).context(RequestError::from(error))
     }),
 });
 
 impl From<uniffi::UnexpectedUniFFICallbackError> for CallbackError {
     fn from(error: uniffi::UnexpectedUniFFICallbackError) -> Self {
-        Self::Failed { reason: error.reason }
+        Self::Failed { reason: error.reason, thrown: None }
     }
 }

@@ -110,8 +110,11 @@ impl Kernel {
         if shared_bytes > function.default_shared {
             self.allow_shared(&function, shared_bytes)?;
         }
-        // SAFETY: each place holds a value of its parameter's size. What the kernel does is the caller's word.
-        let launch = || Ok(unsafe { function.raw.launch(grid, block, shared_bytes as u32, stream.raw, &places) }?);
+        let launch = || {
+            uses.holders().try_for_each(|region| region.check_loan())?;
+            // SAFETY: each place holds a value of its parameter's size. What the kernel does is the caller's word.
+            Ok(unsafe { function.raw.launch(grid, block, shared_bytes as u32, stream.raw, &places) }?)
+        };
         if ordering::submit(stream, &uses, launch)? == Mode::OwnCapture {
             capture::keep(stream, [(function.module.clone() as _, false)]);
         }

@@ -87,10 +87,10 @@ impl Allocation {
         Ok(Arc::new(Self::new(context, block.device, nbytes, Backing::Pinned(block), counter)))
     }
 
-    /// Makes the host wait for the uses that a read, or a write, must follow, bar those on the stream `except`.
-    pub(crate) fn wait(&self, write: bool, except: Option<&Timeline>) -> Result<()> {
+    /// Makes the host wait for the uses that a read, or a write, must follow.
+    pub(crate) fn wait(&self, write: bool) -> Result<()> {
         self.context.core.check()?;
-        Pass::Brief(&self.gate).after(write, except.map(|stream| stream.id), Timeline::wait_for)
+        Pass::Brief(&self.gate).after(write, None, Timeline::wait_for)
     }
 
     /// Records the event that readers on other streams will need, before this stream's own readers queue behind it.
@@ -99,11 +99,6 @@ impl Allocation {
         // A declared write may not have been enqueued yet.
         let mut known = writes.into_iter().filter(|write| !write.open);
         known.try_for_each(|mut write| write.honour(|stream, point| stream.mark(point).map(drop)))
-    }
-
-    /// Whether it has a use on `stream` after `point`.
-    pub(crate) fn is_used_after(&self, stream: &Timeline, point: u64) -> bool {
-        stream.latest() > point && Pass::Brief(&self.gate).history(|history| history.last_use(stream) > point)
     }
 
     /// Forgets a use from another context once it has passed, so that it does not keep that context alive.
@@ -185,10 +180,17 @@ impl Region {
     #[inline]
     pub(crate) fn in_slot(slot: &Slot<Self>) -> Result<Borrowed<'_, Self>> {
         let region = slot.borrow()?;
-        if region.memory.loans.load(Relaxed) > region.last_loan {
+        region.check_loan()?;
+        Ok(region)
+    }
+
+    /// A call may have waited since it began, so it checks again once it holds the memory's gate.
+    #[inline]
+    pub(crate) fn check_loan(&self) -> Result<()> {
+        if self.memory.loans.load(Relaxed) > self.last_loan {
             bail!(Closed, "this buffer is a lane's, and its lease has ended: copy what you need before the lease ends");
         }
-        Ok(region)
+        Ok(())
     }
 
     pub(crate) fn slice(&self, offset: usize, nbytes: usize) -> Result<Self> {
@@ -254,18 +256,22 @@ impl Region {
     }
 
     /// Copies into pinned memory, from what may be another language's view of the same memory.
-    pub(crate) fn fill_from(&self, data: &[u8]) {
+    pub(crate) fn fill_from(&self, data: &[u8]) -> Result<()> {
         assert!(self.memory.host != 0 && data.len() <= self.nbytes);
         let _pass = self.memory.gate.pass(true);
+        self.check_loan()?;
         // SAFETY: the range is within a live mapping, and `copy` allows the two to overlap.
         unsafe { std::ptr::copy(data.as_ptr(), self.host() as *mut u8, data.len()) };
+        Ok(())
     }
 
     /// Copies out of pinned memory, to what may be another language's view of the same memory.
-    pub(crate) fn copy_to(&self, out: &mut [u8]) {
+    pub(crate) fn copy_to(&self, out: &mut [u8]) -> Result<()> {
         assert!(self.memory.host != 0 && out.len() <= self.nbytes);
         let _pass = self.memory.gate.pass(false);
+        self.check_loan()?;
         // SAFETY: the range is within a live mapping, and `copy` allows the two to overlap.
         unsafe { std::ptr::copy(self.host() as *const u8, out.as_mut_ptr(), out.len()) };
+        Ok(())
     }
 }

@@ -77,7 +77,7 @@ impl Buffer {
         Ok(region)
     }
 
-    pub(super) fn region(&self) -> Result<Region> {
+    pub(crate) fn region(&self) -> Result<Region> {
         Region::in_slot(&self.region).map(|region| region.clone())
     }
 

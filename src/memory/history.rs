@@ -130,10 +130,6 @@ impl History {
         }
     }
 
-    pub(super) fn last_use(&self, stream: &Timeline) -> u64 {
-        self.0.iter().find(|entry| entry.stream.id == stream.id).map_or(0, |entry| entry.used)
-    }
-
     pub(super) fn forget_finished(&mut self) {
         self.0.retain(|entry| entry.declared.is_some() || !entry.stream.is_past(entry.used));
     }

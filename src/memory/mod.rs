@@ -8,7 +8,7 @@ mod history;
 pub(crate) mod ordering;
 mod pinned;
 mod pinned_pool;
-mod transfer;
+pub(crate) mod transfer;
 
 pub(crate) use allocation::{Allocation, Region};
 pub use buffer::Buffer;

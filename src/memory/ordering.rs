@@ -43,6 +43,11 @@ impl<M: Holder> Uses<M> {
     }
 
     #[inline]
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &M> {
+        self.0.iter().map(|(memory, _)| memory)
+    }
+
+    #[inline]
     fn iter(&self) -> impl Iterator<Item = (&Arc<Allocation>, bool)> {
         self.0.iter().map(|(memory, write)| (memory.borrow(), *write))
     }

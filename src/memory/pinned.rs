@@ -25,7 +25,7 @@ impl Context {
 /// Waits until the host may read, or write.
 fn for_host(region: &Region, write: bool) -> Result<()> {
     capture::refuse_host_work("using a pinned buffer")?;
-    region.memory.wait(write, None)
+    region.memory.wait(write)
 }
 
 impl PinnedBuffer {
@@ -60,14 +60,16 @@ impl PinnedBuffer {
     /// Waits until the GPU has finished with it, and copies `data` to its start.
     pub fn write<T: Pod>(&self, data: &[T]) -> Result<()> {
         let target = self.region()?.room_for(size_of_val(data))?;
-        for_host(&target, true).map(|()| target.fill_from(bytemuck::cast_slice(data)))
+        for_host(&target, true)?;
+        target.fill_from(bytemuck::cast_slice(data))
     }
 
     /// Waits for its contents, and copies them to `out`, which must be the same size.
     pub fn read<T: Pod>(&self, out: &mut [T]) -> Result<()> {
         let source = self.region()?;
         source.require_size("the pinned buffer", size_of_val(out))?;
-        for_host(&source, false).map(|()| source.copy_to(bytemuck::cast_slice_mut(out)))
+        for_host(&source, false)?;
+        source.copy_to(bytemuck::cast_slice_mut(out))
     }
 
     /// Waits until the GPU has finished with it, and lends out its bytes. `access` must not use this buffer.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 const PIECE: usize = 4 << 20;
 
 /// Enqueues a copy of all of `source` to the start of `target`.
-pub(super) fn copy(stream: &Arc<Timeline>, route: Route, target: &Region, source: &Region) -> Result<Mode> {
+pub(crate) fn copy(stream: &Arc<Timeline>, route: Route, target: &Region, source: &Region) -> Result<Mode> {
     let target = target.room_for(source.nbytes)?;
     source.memory.context.core.check()?;
     target.memory.context.core.check()?;
@@ -31,11 +31,15 @@ pub(super) fn copy(stream: &Arc<Timeline>, route: Route, target: &Region, source
     }
     let _active = stream.core.activate()?;
     let uses = Uses::of([(&target.memory, true), (&source.memory, false)]);
-    // SAFETY: both ranges were checked, and the noted uses keep them until the stream has passed the copy.
-    ordering::submit(stream, &uses, || Ok(unsafe { memory::copy(route, to, from, source.nbytes, stream.raw) }?))
+    ordering::submit(stream, &uses, || {
+        source.check_loan()?;
+        target.check_loan()?;
+        // SAFETY: both ranges were checked, and the noted uses keep them until the stream has passed the copy.
+        Ok(unsafe { memory::copy(route, to, from, source.nbytes, stream.raw) }?)
+    })
 }
 
-pub(super) fn fill(stream: &Arc<Timeline>, target: &Region, pattern: &[u8]) -> Result<()> {
+pub(crate) fn fill(stream: &Arc<Timeline>, target: &Region, pattern: &[u8]) -> Result<()> {
     let width = pattern.len();
     if !matches!(width, 1 | 2 | 4) {
         bail!(InvalidArgument, "a fill takes a value of 1, 2 or 4 bytes, but got {width}");
@@ -48,9 +52,11 @@ pub(super) fn fill(stream: &Arc<Timeline>, target: &Region, pattern: &[u8]) -> R
     }
     let _active = stream.core.activate()?;
     if target.nbytes > 0 {
-        // SAFETY: the range is the region's, and the noted use keeps it until the stream has passed the fill.
-        let work = || Ok(unsafe { memory::fill(target.device(), target.nbytes, pattern, stream.raw) }?);
-        ordering::submit(stream, &Uses::of([(&target.memory, true)]), work)?;
+        ordering::submit(stream, &Uses::of([(&target.memory, true)]), || {
+            target.check_loan()?;
+            // SAFETY: the range is the region's, and the noted use keeps it until the stream has passed the fill.
+            Ok(unsafe { memory::fill(target.device(), target.nbytes, pattern, stream.raw) }?)
+        })?;
     }
     Ok(())
 }
@@ -68,9 +74,9 @@ pub(super) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Re
     let mut in_flight: [Option<Region>; 2] = [None, None];
     for (index, piece) in data.chunks(PIECE).enumerate() {
         // A graph keeps its staging, and waits for nothing now.
-        in_flight[index % 2].take().map(|earlier| earlier.memory.wait(true, None)).transpose()?;
+        in_flight[index % 2].take().map(|earlier| earlier.memory.wait(true)).transpose()?;
         let staged = staging(&target, piece.len())?;
-        staged.fill_from(piece);
+        staged.fill_from(piece)?;
         if copy(stream, Route::ToDevice, &target.slice(index * PIECE, piece.len())?, &staged)? == Mode::Run {
             // The staging needs this event to be reused, and it lets readers elsewhere wait for just the upload.
             stream.mark(stream.latest())?;
@@ -88,7 +94,7 @@ pub(super) fn download(stream: &Arc<Timeline>, source: &Region, out: &mut [u8]) 
     for (index, piece) in out.chunks_mut(PIECE).enumerate() {
         copy(stream, Route::ToHost, &staged, &source.slice(index * PIECE, piece.len())?)?;
         stream.synchronize()?;
-        staged.copy_to(piece);
+        staged.copy_to(piece)?;
     }
     Ok(())
 }

@@ -1,8 +1,17 @@
 //! A pipeline's options, and making one.
 
-use super::lane::LaneState;
-use super::{Inner, Lane, Pipeline, Tally, pool::Pool};
-use crate::base::{slot::Slot, stats::Counter};
+use super::declaration::Declaration;
+use super::executor::Executor;
+use super::lane::{GraphCounters, LaneState, Program};
+use super::metrics::Recorder;
+use super::options::{DEFAULT_BYTES, Options};
+use super::packing::{self, Packing};
+use super::planner::Planner;
+use super::scheduler::Scheduler;
+use super::serving::Pipeline;
+use super::spec::ArraySpec;
+use super::{plan, view::Lane};
+use crate::base::slot::Slot;
 use crate::context::Context;
 use crate::error::{BodyError, Result, bail};
 use std::sync::{Arc, atomic::AtomicBool};
@@ -11,24 +20,16 @@ use std::time::Duration;
 const MAX_LANES: usize = 1024;
 const MAX_GRAPHS: usize = 1 << 16;
 const MAX_PACKED_REQUESTS: usize = 1 << 16;
-
-pub(super) struct Options {
-    pub(super) lanes: usize,
-    pub(super) max_input_bytes: usize,
-    pub(super) max_output_bytes: usize,
-    pub(super) graphs: bool,
-    pub(super) max_graphs: usize,
-    pub(super) capture_on_demand: bool,
-    pub(super) lane_timeout: Option<Duration>,
-    pub(super) max_packed_requests: usize,
-    pub(super) name: String,
-}
+const MAX_BYTES: usize = 1 << 48;
 
 /// The options of a [`Pipeline`].
 #[must_use]
 pub struct PipelineBuilder<'a> {
     context: &'a Context,
     options: Options,
+    declaration: Declaration,
+    max_input_bytes: Option<usize>,
+    max_output_bytes: Option<usize>,
 }
 
 macro_rules! setters {
@@ -41,29 +42,31 @@ macro_rules! setters {
     )*};
 }
 
-impl<'a> PipelineBuilder<'a> {
-    pub(super) fn new(context: &'a Context) -> Self {
+impl Pipeline {
+    /// Starts to describe a pipeline in `context`.
+    pub fn builder(context: &Context) -> PipelineBuilder<'_> {
         let options = Options {
             lanes: 8,
-            max_input_bytes: 1 << 20,
-            max_output_bytes: 1 << 20,
+            max_input_bytes: DEFAULT_BYTES,
+            max_output_bytes: DEFAULT_BYTES,
             graphs: true,
             max_graphs: 256,
             capture_on_demand: true,
             lane_timeout: None,
             max_packed_requests: 0,
+            max_packed_rows: None,
+            max_waiting: None,
             name: "pipeline".into(),
         };
-        Self { context, options }
+        let declaration = Declaration::default();
+        PipelineBuilder { context, options, declaration, max_input_bytes: None, max_output_bytes: None }
     }
+}
 
+impl<'a> PipelineBuilder<'a> {
     setters! {
-        /// How many requests can be in flight: 8 unless set, and at most 1024.
+        /// How many requests, or packs, can be in flight: 8 unless set, and at most 1024.
         lanes: usize;
-        /// The most that a request's inputs may hold together: 1 MiB unless set.
-        max_input_bytes: usize;
-        /// The most that a request's outputs may hold together: 1 MiB unless set.
-        max_output_bytes: usize;
         /// Whether to use graphs. Without them the body runs for every request, so host values are not frozen.
         graphs: bool;
         /// How many graphs each lane keeps: 256 unless set, and at most 65,536.
@@ -72,10 +75,54 @@ impl<'a> PipelineBuilder<'a> {
         capture_on_demand: bool;
         /// How long a caller waits for a lane before it gets an error: for ever unless set.
         lane_timeout: Option<Duration>;
-        /// How many requests `run_many` may pack end to end for one call of the body: 0, which is off, unless set.
+        /// How many requests may be packed end to end for one call of the body: 0, which is off, unless set.
+        ///
+        /// With declared arrays, separate callers share packs. Without them, only one `run_many` is packed.
         max_packed_requests: usize;
-        /// The name under which profilers show the lanes' work.
+        /// The most rows that a pack may have, which bounds its memory. Unless set, only the byte limits do.
+        max_packed_rows: Option<usize>;
+        /// How many calls may wait for a lane. One more gets an error at once. There is no limit unless set.
+        max_waiting: Option<usize>;
+        /// The name under which profilers and logs show the lanes' work.
         name: &str;
+    }
+
+    /// The most that the inputs of a request, or of a pack, may hold together.
+    ///
+    /// Unless set, it is what the declared arrays need, or 1 MiB if their sizes have no bound.
+    pub fn max_input_bytes(mut self, value: usize) -> Self {
+        self.max_input_bytes = Some(value);
+        self
+    }
+
+    /// The same for outputs.
+    pub fn max_output_bytes(mut self, value: usize) -> Self {
+        self.max_output_bytes = Some(value);
+        self
+    }
+
+    /// Declares the inputs. Each request is then checked before it queues, and the core runs it.
+    pub fn inputs(mut self, specs: impl IntoIterator<Item = ArraySpec>) -> Self {
+        self.declaration.inputs = specs.into_iter().collect();
+        self
+    }
+
+    /// Declares the outputs. If one has an axis that no input names, the body calls [`Lane::set_output_layouts`].
+    pub fn outputs(mut self, specs: impl IntoIterator<Item = ArraySpec>) -> Self {
+        self.declaration.outputs = specs.into_iter().collect();
+        self
+    }
+
+    /// The largest size of a named axis.
+    pub fn max_size(mut self, axis: &str, size: usize) -> Self {
+        self.declaration.max_sizes.insert(axis.to_owned(), size);
+        self
+    }
+
+    /// The smallest size of a named axis: 0 unless set.
+    pub fn min_size(mut self, axis: &str, size: usize) -> Self {
+        self.declaration.min_sizes.insert(axis.to_owned(), size);
+        self
     }
 
     /// Makes the lanes. The first pipeline in a context loads a small module, which waits for every stream.
@@ -83,34 +130,55 @@ impl<'a> PipelineBuilder<'a> {
     /// `body` enqueues one request's work on the lane's stream, with any CUDA library. It runs with the lane's
     /// context and stream current, and must depend only on the shapes: a graph repeats it, host values included.
     pub fn build(self, body: impl Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync + 'static) -> Result<Pipeline> {
-        let Self { context, options } = self;
-        if options.lanes == 0 {
-            bail!(InvalidArgument, "a pipeline needs at least one lane");
-        }
-        for (name, value, limit) in [
-            ("lanes", options.lanes, MAX_LANES),
-            ("max_graphs", options.max_graphs, MAX_GRAPHS),
-            ("max_packed_requests", options.max_packed_requests, MAX_PACKED_REQUESTS),
-            ("max_input_bytes", options.max_input_bytes, 1 << 48),
-            ("max_output_bytes", options.max_output_bytes, 1 << 48),
-        ] {
-            if value > limit {
-                bail!(TooLarge, "a pipeline's {name} is {value}, and the limit is {limit}");
-            }
-        }
+        let Self { context, mut options, mut declaration, max_input_bytes, max_output_bytes } = self;
+        declaration.validate()?;
+        options.max_input_bytes =
+            max_input_bytes.unwrap_or_else(|| packing::default_byte_limit(&declaration.inputs, &declaration, &options));
+        options.max_output_bytes = max_output_bytes
+            .unwrap_or_else(|| packing::default_byte_limit(&declaration.outputs, &declaration, &options));
+        check_limits(&options)?;
+        let packs_callers = !declaration.is_empty() && options.max_packed_requests > 0;
+        let packing = if packs_callers { Some(Packing::new(&declaration, &options)?) } else { None };
+
         let context = context.shared.get()?;
-        let lanes = (0..options.lanes).map(|index| LaneState::new(&context, index, &options).map(Box::new));
-        let lanes = Arc::new(Pool::new(lanes.collect::<Result<_>>()?));
+        let bytes = plan::capacities(&options, packing.as_ref().map_or(0, |packing| packing.max_rows));
+        let lanes = (0..options.lanes).map(|index| LaneState::new(&context, index, &options, bytes).map(Box::new));
+        let lanes = lanes.collect::<Result<_>>()?;
+        let lane_bytes = options.lanes * (bytes.0 + bytes.1);
         let label = format!("{}, {} lanes", options.name, options.lanes);
-        let inner = Inner {
-            body: Box::new(body),
-            options,
-            lanes: lanes.clone(),
-            tally: Tally::default(),
-            verified: AtomicBool::new(false),
-            waiting_tasks: Default::default(),
-            _count: Counter::Pipelines.hold(1),
+        let declaration = Arc::new(declaration);
+        let executor = Executor {
+            planner: Planner { context, declaration: declaration.clone(), packing },
+            program: Program {
+                body: Box::new(body),
+                options,
+                counters: GraphCounters::default(),
+                verified: AtomicBool::new(false),
+            },
         };
-        Ok(Pipeline { inner: Slot::new("pipeline", Arc::new(inner)), lanes, label })
+        let metrics = Arc::new(Recorder::new());
+        let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes, metrics.clone())?);
+        Ok(Pipeline { scheduler, declaration, metrics, lane_bytes, label })
     }
+}
+
+fn check_limits(options: &Options) -> Result<()> {
+    if options.lanes == 0 {
+        bail!(InvalidArgument, "a pipeline needs at least one lane");
+    }
+    if options.max_packed_rows == Some(0) {
+        bail!(InvalidArgument, "max_packed_rows must be at least 1: max_packed_requests=0 switches packing off");
+    }
+    for (name, value, limit) in [
+        ("lanes", options.lanes, MAX_LANES),
+        ("max_graphs", options.max_graphs, MAX_GRAPHS),
+        ("max_packed_requests", options.max_packed_requests, MAX_PACKED_REQUESTS),
+        ("max_input_bytes", options.max_input_bytes, MAX_BYTES),
+        ("max_output_bytes", options.max_output_bytes, MAX_BYTES),
+    ] {
+        if value > limit {
+            bail!(TooLarge, "a pipeline's {name} is {value}, and the limit is {limit}");
+        }
+    }
+    Ok(())
 }

@@ -14,7 +14,7 @@ struct Entry<G> {
     seen: u32,
     graph: Option<G>,
     failures: u32,
-    /// How many more sightings must pass before the next attempt to capture.
+    /// How many more uses must pass before the next attempt to capture.
     cooling: u32,
 }
 
@@ -36,8 +36,8 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
         self.capacity.max(16) * SHAPES_PER_GRAPH
     }
 
-    /// Counts a sighting, and gives the shape's graph if it has one.
-    pub(super) fn sight(&mut self, key: &K) -> Option<&G> {
+    /// Counts a use, and gives the shape's graph if it has one.
+    pub(super) fn record_use(&mut self, key: &K) -> Option<&G> {
         self.since_halving += 1;
         let crowded = self.entries.len() >= self.max_entries();
         if self.since_halving >= self.max_entries() * if crowded { 1 } else { 4 } {
@@ -50,6 +50,18 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
         entry.seen = entry.seen.saturating_add(1);
         entry.cooling = entry.cooling.saturating_sub(1);
         entry.graph.as_ref()
+    }
+
+    pub(super) fn has_graph(&self, key: &K) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.graph.is_some())
+    }
+
+    pub(super) fn uses(&self, key: &K) -> u32 {
+        self.entries.get(key).map_or(0, |entry| entry.seen)
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.graphs < self.capacity
     }
 
     fn entry(&mut self, key: &K) -> &mut Entry<G> {
@@ -73,7 +85,7 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
         let Some(seen) = self.entries.get(key).filter(|entry| entry.cooling == 0).map(|entry| entry.seen) else {
             return false;
         };
-        if self.graphs < self.capacity {
+        if self.has_room() {
             return seen >= 2;
         }
         let beats = |rival: u32| seen >= rival.saturating_mul(2).saturating_add(8);
@@ -113,7 +125,7 @@ mod tests {
     fn serve(cache: &mut GraphCache<u32, ()>, shapes: impl Iterator<Item = u32>) -> (usize, usize) {
         let (mut hits, mut captures) = (0, 0);
         for shape in shapes {
-            if cache.sight(&shape).is_some() {
+            if cache.record_use(&shape).is_some() {
                 hits += 1;
             } else if cache.deserves_graph(&shape) {
                 cache.insert(&shape, ());

@@ -1,88 +1,353 @@
 //! A request that the user drives step by step.
+//!
+//! The pinned buffers that a lease gives out are its own, not the lane's. A raw view of one, such as a NumPy array,
+//! can outlive the lease, and must then neither show nor change the next caller's data.
 
-use super::{Lane, request::Request};
-use crate::base::{slot::Slot, wait};
+use super::executor;
+use super::lane::{Capture, Phase};
+use super::plan::{Plan, Signature};
+use super::planner::Placement;
+use super::request::{Input, Request, Source};
+use super::scheduler::{HeldLane, Scheduler};
+use super::view::{Lane, Parts, Purpose};
+use crate::base::layout::Layout;
+use crate::base::{process, slot::Slot, wait};
+use crate::driver::memory::Route;
 use crate::error::{Result, bail};
-use crate::memory::{PinnedBuffer, Region};
+use crate::memory::{Allocation, PinnedBuffer, Region, transfer};
 use crate::stream::{capture, poller};
 use bytemuck::Pod;
-use parking_lot::Mutex;
-use std::{fmt, sync::Arc};
+use parking_lot::ReentrantMutex;
+use smallvec::SmallVec;
+use std::cell::RefCell;
+use std::time::Instant;
+use std::{fmt, ops::Range, sync::Arc};
+
+/// The plan of one request, and the part of each array in it that is the request's own.
+pub(super) struct LonePlan {
+    pub(super) plan: Plan,
+    pub(super) rows: usize,
+    inputs: SmallVec<[Range<usize>; 2]>,
+    outputs: SmallVec<[Range<usize>; 2]>,
+    /// How many of the inputs the signature has. The rest are optional ones.
+    given_inputs: usize,
+}
+
+impl LonePlan {
+    pub(super) fn new(scheduler: &Scheduler, signature: Signature, keep_on_device: bool) -> Result<Self> {
+        let (planner, options) = (&scheduler.executor.planner, scheduler.options());
+        let given_inputs = signature.inputs.len();
+        let input = |layout| Input { name: None, layout, source: Source::Host(Default::default()) };
+        let inputs = signature.inputs.into_iter().map(input);
+        let mut request = Request::new(inputs).expecting(signature.outputs).keep_on_device(keep_on_device);
+        if !scheduler.is_declared() {
+            let plan = planner.plan_unpacked(&request, &Default::default(), options)?;
+            let (inputs, outputs) = (plan.inputs.clone(), plan.outputs.clone());
+            return Ok(Self { rows: plan.first_extent(), plan, inputs, outputs, given_inputs });
+        }
+        let extent = planner.measure(&mut request, options)?;
+        let plan = match planner.packing {
+            None => planner.plan_unpacked(&request, &extent.sizes, options)?,
+            Some(_) => {
+                let placement = Placement { inputs_on_device: false, keep_on_device };
+                planner.plan_pack(&extent, extent.capacity.size_for(extent.rows), placement, options)?
+            }
+        };
+        let own = |(span, layout): (&Range<usize>, &Layout)| Ok(span.start..span.start + layout.nbytes()?);
+        let inputs = plan.inputs.iter().zip(request.inputs.iter().map(|input| &input.layout)).map(own);
+        let inputs = inputs.collect::<Result<_>>()?;
+        let outputs = plan.outputs.iter().zip(request.outputs.iter().flatten()).map(own).collect::<Result<_>>()?;
+        Ok(Self { plan, rows: extent.rows, inputs, outputs, given_inputs })
+    }
+
+    pub(super) fn require_outputs(self) -> Result<Self> {
+        if !self.plan.has_outputs {
+            bail!(
+                InvalidArgument,
+                "only this pipeline's body knows its outputs' shapes, so its lanes cannot be leased"
+            );
+        }
+        Ok(self)
+    }
+}
 
 /// The sole use of a lane: write the inputs, submit, wait, read the outputs, drop.
 ///
 /// Dropping it never waits. If a request is in flight, the lane comes free when that has finished.
 pub struct Lease {
-    request: Slot<Arc<Mutex<Request>>>,
+    /// Re-entrant, so that a signal's handler which uses it during a wait gets an error and not a deadlock.
+    state: Slot<Arc<ReentrantMutex<RefCell<State>>>>,
     index: usize,
 }
 
-impl Lease {
-    pub(super) fn of(mut request: Request) -> Self {
-        request.leased = true;
-        Self { index: request.lane().index, request: Slot::new("lease", Arc::new(Mutex::new(request))) }
+struct State {
+    lane: HeldLane,
+    lone: LonePlan,
+    thread: usize,
+    /// A bit for each input that has been filled.
+    written: u64,
+    /// Whether the lane's device memory has been rid of the last caller's data.
+    is_cleared: bool,
+    /// The pinned buffers that have been given out, each with the index of its array.
+    pinned_inputs: Vec<(usize, Region)>,
+    pinned_outputs: Vec<(usize, Region)>,
+}
+
+fn part(whole: &Region, spans: &[Range<usize>], side: &str, index: usize) -> Result<Region> {
+    let Some(span) = spans.get(index) else {
+        bail!(InvalidArgument, "there is no {side} {index}: this request has {}, numbered from 0", spans.len());
+    };
+    whole.slice(span.start, span.len())
+}
+
+fn find(given_out: &[(usize, Region)], index: usize) -> Option<Region> {
+    given_out.iter().find(|(other, _)| *other == index).map(|(_, region)| region.clone())
+}
+
+impl State {
+    fn staged_input(&self, index: usize) -> Result<Region> {
+        part(&self.lane.memory.host_input, &self.lone.inputs[..self.lone.given_inputs], "input", index)
     }
 
-    fn with<T>(&self, act: impl FnOnce(&mut Request) -> Result<T>) -> Result<T> {
+    fn new_pinned(&self, nbytes: usize) -> Result<Region> {
+        Allocation::pinned(self.lane.stream.context.clone(), nbytes, None).map(Region::whole)
+    }
+
+    fn write_input(&mut self, index: usize, data: &[u8]) -> Result<()> {
+        let staged = self.staged_input(index)?;
+        staged.require_size("the input", data.len())?;
+        match find(&self.pinned_inputs, index) {
+            Some(given_out) => {
+                given_out.memory.wait(true)?;
+                given_out.fill_from(data)?;
+            }
+            None => {
+                self.lane.settle(None)?;
+                staged.fill_from(data)?;
+            }
+        }
+        self.written |= 1 << index;
+        Ok(())
+    }
+
+    fn pinned_input(&mut self, index: usize) -> Result<Region> {
+        let staged = self.staged_input(index)?;
+        if let Some(region) = find(&self.pinned_inputs, index) {
+            return Ok(region);
+        }
+        let region = self.new_pinned(staged.nbytes)?;
+        if self.written & (1 << index) == 0 {
+            region.view_mut(|bytes| bytes.fill(0));
+        } else {
+            staged.view(|bytes| region.fill_from(bytes))?;
+        }
+        self.written |= 1 << index;
+        self.pinned_inputs.push((index, region.clone()));
+        Ok(region)
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        let missing = self.written.trailing_ones() as usize;
+        if missing < self.lone.given_inputs {
+            bail!(InvalidArgument, "input {missing} has not been written, so it would hold an earlier request's data");
+        }
+        self.lane.settle(None)?;
+        for (index, region) in &self.pinned_inputs {
+            region.memory.wait(false)?;
+            let staged = self.staged_input(*index)?;
+            region.view(|bytes| staged.fill_from(bytes))?;
+        }
+        let (lane, executor) = self.lane.with_executor();
+        let LonePlan { plan, rows, inputs, given_inputs, .. } = &self.lone;
+        lane.memory.host_input.view_mut(|staging| {
+            for (index, (own, span)) in inputs.iter().zip(&plan.inputs).enumerate() {
+                let spec = executor.planner.declaration.inputs.get(index);
+                let end = if index < *given_inputs { own.end } else { own.start };
+                spec.map_or(Ok(()), |spec| spec.check_values(&staging[own.start..end]))?;
+                executor::fill_spare(&mut staging[end..span.end], spec);
+            }
+            executor::write_indices(staging, plan, std::iter::once(*rows));
+            Ok::<_, crate::CudaError>(())
+        })?;
+        executor.start(lane, plan.clone(), SmallVec::new(), Instant::now(), Capture::OnceItRecurs)?;
+        self.is_cleared = true;
+        // What was given out for an earlier submission shows this one's results too.
+        for (index, region) in &self.pinned_outputs {
+            let source = part(&lane.memory.output, &self.lone.outputs, "output", *index)?;
+            transfer::copy(&lane.stream, Route::ToHost, region, &source)?;
+        }
+        Ok(())
+    }
+
+    fn require_submitted(&self) -> Result<()> {
+        if matches!(self.lane.phase, Phase::Fresh | Phase::Broken) {
+            bail!(InvalidArgument, "there are no results: no request has been submitted on this lease, or it failed");
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.require_submitted()?;
+        self.lane.settle(None)?;
+        self.pinned_outputs.iter().try_for_each(|(_, region)| region.memory.wait(false))
+    }
+
+    /// A condition that says when the submitted request has finished.
+    fn progress(&self) -> Result<impl FnMut() -> Result<bool> + Send + use<>> {
+        self.require_submitted()?;
+        let mut run = self.lane.progress();
+        let stream = Arc::clone(&self.lane.stream);
+        let last_copy = (!self.pinned_outputs.is_empty()).then(|| stream.latest());
+        Ok(move || last_copy.map_or_else(|| run.has_finished(), |point| stream.has_reached(point)))
+    }
+
+    /// Waits for an output, and gives the lane's pinned memory of it.
+    fn staged_output(&mut self, index: usize) -> Result<Region> {
+        if self.lone.plan.keep_on_device {
+            bail!(InvalidArgument, "this lease keeps its outputs on the device: read them from its lane");
+        }
+        let region = part(&self.lane.memory.host_output, &self.lone.outputs, "output", index)?;
+        self.wait()?;
+        Ok(region)
+    }
+
+    fn pinned_output(&mut self, index: usize) -> Result<Region> {
+        let staged = self.staged_output(index)?;
+        if let Some(region) = find(&self.pinned_outputs, index) {
+            return Ok(region);
+        }
+        let region = self.new_pinned(staged.nbytes)?;
+        staged.view(|bytes| region.fill_from(bytes))?;
+        self.pinned_outputs.push((index, region.clone()));
+        Ok(region)
+    }
+
+    fn view(&mut self) -> Result<Arc<Lane>> {
+        if !self.is_cleared {
+            // See Note [No stale data].
+            self.lane.clear_input_from(0)?;
+            self.lane.used_input_bytes = self.lone.plan.bytes_in();
+            transfer::fill(&self.lane.stream, &self.lane.memory.output.slice(0, self.lone.plan.output_bytes())?, &[0])?;
+            self.is_cleared = true;
+        }
+        let Parts { stream, input, output } = self.lane.parts();
+        let parts = Parts { stream, input: input.lend(), output: output.lend() };
+        Ok(Lane::new(self.lane.index, parts, &self.lone.plan, Purpose::Run, 0))
+    }
+
+    fn note_thread(&self) {
+        if self.thread != process::thread_number() {
+            self.lane.scheduler.holders.note_change_of_thread();
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if process::forked() {
+            return;
+        }
+        self.lane.memory.input.take_back();
+        self.lane.memory.output.take_back();
+        for (_, region) in self.pinned_inputs.iter().chain(&self.pinned_outputs) {
+            region.take_back();
+        }
+        self.note_thread();
+        self.lane.scheduler.holders.remove(self.lane.index);
+    }
+}
+
+impl Lease {
+    pub(super) fn new(lane: HeldLane, lone: LonePlan) -> Self {
+        let index = lane.index;
+        lane.scheduler.holders.add(index);
+        let state = State {
+            lane,
+            lone,
+            thread: process::thread_number(),
+            written: 0,
+            is_cleared: false,
+            pinned_inputs: Vec::new(),
+            pinned_outputs: Vec::new(),
+        };
+        Self { index, state: Slot::new("lease", Arc::new(ReentrantMutex::new(RefCell::new(state)))) }
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         if capture::is_inside_body() {
             bail!(InvalidArgument, "a pipeline's body cannot use a lease: it has its lane");
         }
-        let request = self.request.get()?;
-        let mut request = request.try_lock().unwrap_or_else(|| wait::detached(|| request.lock()));
-        act(&mut request)
+        let state = self.state.get()?;
+        let state = state.try_lock().unwrap_or_else(|| wait::detached(|| state.lock()));
+        let Ok(mut state) = state.try_borrow_mut() else {
+            bail!(WrongThread, "this thread is already in a call on this lease: a signal's handler cannot use it too");
+        };
+        state.note_thread();
+        act(&mut state)
+    }
+
+    /// Says that a task of this thread's event loop holds it, so that it cannot end while this thread is blocked.
+    #[cfg(feature = "ffi")]
+    pub(crate) fn tie_to_event_loop(&self) -> Result<()> {
+        self.with(|state| {
+            state.lane.scheduler.holders.tie_to_event_loop(self.index);
+            Ok(())
+        })
     }
 
     /// The lane, whose outputs hold the results on the device until the lease is dropped.
     pub fn lane(&self) -> Result<Arc<Lane>> {
-        self.with(|request| Ok(Lane::of(request.lane(), &request.plan, false, Region::lend)))
+        self.with(State::view)
     }
 
     /// Copies `data`, which must be the input's exact size, to the lane's pinned memory.
     pub fn write_input<T: Pod>(&self, index: usize, data: &[T]) -> Result<()> {
-        self.with(|request| request.write_input(index, bytemuck::cast_slice(data)))
+        self.with(|state| state.write_input(index, bytemuck::cast_slice(data)))
     }
 
-    /// The pinned memory of an input, to fill in place.
+    /// Pinned memory for an input, to fill before each `submit`. It starts as zeros.
     pub fn pinned_input(&self, index: usize) -> Result<Arc<PinnedBuffer>> {
-        self.with(|request| request.input(index).map(Region::lend).map(PinnedBuffer::of))
+        self.with(|state| state.pinned_input(index).map(Region::lend).map(PinnedBuffer::of))
     }
 
     /// Enqueues the request without waiting. Every input must have been written, or its pinned memory asked for.
     pub fn submit(&self) -> Result<()> {
-        self.with(|request| request.submit(false))
+        self.with(State::submit)
     }
 
     /// Waits for the submitted request.
     pub fn synchronize(&self) -> Result<()> {
-        self.with(Request::wait)
+        self.with(State::wait)
     }
 
     /// Waits for the submitted request without blocking a thread.
     pub fn finished(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        poller::when(self.with(|request| request.progress()))
+        poller::when(self.with(|state| state.progress()))
     }
 
     /// Waits for an output, and copies it to `out`, which must be its exact size.
     pub fn read_output<T: Pod>(&self, index: usize, out: &mut [T]) -> Result<()> {
-        self.with(|request| {
-            let region = request.output(index)?;
-            region.require_size("the output", size_of_val(out)).map(|()| region.copy_to(bytemuck::cast_slice_mut(out)))
+        self.with(|state| {
+            let staged = state.staged_output(index)?;
+            let source = find(&state.pinned_outputs, index).unwrap_or(staged);
+            source.require_size("the output", size_of_val(out))?;
+            source.copy_to(bytemuck::cast_slice_mut(out))
         })
     }
 
-    /// Waits for an output, and gives its pinned memory, to read in place until the lease is dropped.
+    /// Waits for an output, and gives it in pinned memory, to read until the lease is dropped.
     pub fn pinned_output(&self, index: usize) -> Result<Arc<PinnedBuffer>> {
-        self.with(|request| request.output(index).map(Region::lend).map(PinnedBuffer::of))
+        self.with(|state| state.pinned_output(index).map(Region::lend).map(PinnedBuffer::of))
     }
 
     /// Gives the lane back without waiting. A request in flight finishes first.
     pub fn close(&self) {
-        self.request.close();
+        self.state.close();
     }
 }
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Lease(lane {}{})", self.index, self.request.state())
+        write!(f, "Lease(lane {}{})", self.index, self.state.state())
     }
 }

@@ -1,6 +1,7 @@
-//! Where a request's arrays lie in a lane's memory. A plan is also the key of its graph.
+//! Where a run's arrays lie in a lane's memory. A plan is also the key of its graph.
 
-use super::builder::Options;
+use super::copier::WORD;
+use super::options::Options;
 use crate::base::layout::{Element, Layout};
 use crate::error::{Result, bail};
 use smallvec::SmallVec;
@@ -8,7 +9,7 @@ use std::ops::Range;
 
 /// What TensorRT and cuDNN ask of their buffers.
 const ALIGNMENT: usize = 256;
-const MAX_ARRAYS: usize = 64;
+pub(super) const MAX_ARRAYS: usize = 64;
 
 /// The layouts of a request's inputs and outputs. A lane keeps one graph for each signature.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,22 +31,30 @@ pub(super) type Spans = SmallVec<[Range<usize>; 2]>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Plan {
+    /// It has no outputs until `has_outputs`.
     pub(super) signature: Signature,
+    /// If not, the body says what they are.
+    pub(super) has_outputs: bool,
     pub(super) keep_on_device: bool,
+    /// Whether the inputs are put on the device before the run, which then leaves them alone.
+    pub(super) inputs_on_device: bool,
     pub(super) inputs: Spans,
     pub(super) outputs: Spans,
     /// In a packing pipeline, the offsets of the requests, which follow the inputs.
     pub(super) offsets: Option<Range<usize>>,
+    /// In one with declared arrays, each row's place in its request, which follow the offsets.
+    pub(super) positions: Option<Range<usize>>,
 }
 
 /// The memory that a lane needs for inputs, and for outputs, with their padding.
-pub(super) fn capacities(options: &Options) -> (usize, usize) {
+pub(super) fn capacities(options: &Options, max_positions: usize) -> (usize, usize) {
     let padded = |limit: usize| limit.next_multiple_of(ALIGNMENT) + MAX_ARRAYS * ALIGNMENT;
-    let offsets = ((options.max_packed_requests + 1) * size_of::<i32>()).next_multiple_of(ALIGNMENT);
-    (padded(options.max_input_bytes) + offsets, padded(options.max_output_bytes))
+    let integers = |count: usize| (count * size_of::<i32>()).next_multiple_of(ALIGNMENT);
+    let indices = integers(options.max_packed_requests + 1) + integers(max_positions);
+    (padded(options.max_input_bytes) + indices, padded(options.max_output_bytes))
 }
 
-fn arrange(layouts: &[Layout], side: &str, limit: usize) -> Result<Spans> {
+pub(super) fn arrange(layouts: &[Layout], side: &str, limit: usize) -> Result<Spans> {
     if layouts.len() > MAX_ARRAYS {
         bail!(TooLarge, "a request has {} {side}s, and the limit is {MAX_ARRAYS}", layouts.len());
     }
@@ -58,12 +67,12 @@ fn arrange(layouts: &[Layout], side: &str, limit: usize) -> Result<Spans> {
              request, or raise the limit"
         );
     }
-    let place = |end: &mut usize, size: usize| {
-        let start = end.next_multiple_of(ALIGNMENT);
-        *end = start + size;
-        Some(start..*end)
-    };
-    Ok(sizes.into_iter().scan(0, place).collect())
+    let mut spans = Spans::new();
+    for size in sizes {
+        let start = end(&spans).next_multiple_of(ALIGNMENT);
+        spans.push(start..start + size);
+    }
+    Ok(spans)
 }
 
 fn end(spans: &Spans) -> usize {
@@ -71,40 +80,92 @@ fn end(spans: &Spans) -> usize {
 }
 
 impl Plan {
-    /// One request. A packing pipeline's body gets offsets for it too.
-    pub(super) fn single(signature: Signature, keep_on_device: bool, options: &Options) -> Result<Self> {
-        Self::new(signature, keep_on_device, options.max_packed_requests.min(1), options)
-    }
-
-    /// `slots` is how many requests the offsets have room for, and 0 if there are none.
-    pub(super) fn new(signature: Signature, keep_on_device: bool, slots: usize, options: &Options) -> Result<Self> {
-        let inputs = arrange(&signature.inputs, "input", options.max_input_bytes)?;
-        let outputs = arrange(&signature.outputs, "output", options.max_output_bytes)?;
-        let start = end(&inputs).next_multiple_of(ALIGNMENT);
-        let offsets = (slots > 0).then(|| start..start + (slots + 1) * size_of::<i32>());
-        let plan = Self { signature, keep_on_device, inputs, outputs, offsets };
-        if slots > 0 && i32::try_from(plan.rows()).is_err() {
-            bail!(TooLarge, "a packing pipeline's offsets have 32 bits, and {} rows do not fit", plan.rows());
+    /// With no `outputs`, the body says what they are.
+    pub(super) fn new(inputs: Vec<Layout>, outputs: Option<Vec<Layout>>, options: &Options) -> Result<Self> {
+        let mut plan = Self {
+            inputs: arrange(&inputs, "input", options.max_input_bytes)?,
+            signature: Signature { inputs, outputs: Vec::new() },
+            has_outputs: false,
+            keep_on_device: false,
+            inputs_on_device: false,
+            outputs: Spans::new(),
+            offsets: None,
+            positions: None,
+        };
+        if let Some(outputs) = outputs {
+            plan.set_outputs(outputs, options.max_output_bytes)?;
         }
         Ok(plan)
     }
 
+    pub(super) fn set_outputs(&mut self, layouts: Vec<Layout>, limit: usize) -> Result<()> {
+        self.outputs = arrange(&layouts, "output", limit)?;
+        self.signature.outputs = layouts;
+        self.has_outputs = true;
+        Ok(())
+    }
+
+    fn integers_at_end(&self, count: usize) -> Range<usize> {
+        let start = self.bytes_in().next_multiple_of(ALIGNMENT);
+        start..start + count * size_of::<i32>()
+    }
+
+    /// Makes room for the offsets of `slots` requests, which have `rows` together.
+    pub(super) fn add_offsets(&mut self, slots: usize, rows: usize) -> Result<()> {
+        if i32::try_from(rows).is_err() {
+            bail!(TooLarge, "a packing pipeline's offsets have 32 bits, and {rows} rows do not fit");
+        }
+        self.offsets = Some(self.integers_at_end(slots + 1));
+        Ok(())
+    }
+
+    pub(super) fn add_positions(&mut self, rows: usize) {
+        self.positions = Some(self.integers_at_end(rows));
+    }
+
     /// The first extent of the first input.
-    pub(super) fn rows(&self) -> usize {
+    pub(super) fn first_extent(&self) -> usize {
         self.signature.inputs.first().and_then(|input| input.shape.first().copied()).unwrap_or(1)
     }
 
-    pub(super) fn bytes_in(&self) -> usize {
-        self.offsets.as_ref().map_or(end(&self.inputs), |offsets| offsets.end)
+    /// With the spare ones.
+    pub(super) fn rows(&self) -> usize {
+        self.positions.as_ref().map_or_else(|| self.first_extent(), |span| span.len() / size_of::<i32>())
     }
 
+    pub(super) fn slots(&self) -> usize {
+        self.offsets.as_ref().map_or(0, |span| span.len() / size_of::<i32>() - 1)
+    }
+
+    /// Every array that goes to the device, in order.
+    pub(super) fn spans_in(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.inputs.iter().chain(&self.offsets).chain(&self.positions)
+    }
+
+    /// In whole words, as are the next three.
+    pub(super) fn bytes_in(&self) -> usize {
+        self.spans_in().last().map_or(0, |span| span.end).next_multiple_of(WORD)
+    }
+
+    /// The bytes that the run itself copies to the device.
+    pub(super) fn copied_in(&self) -> Range<usize> {
+        let end = self.bytes_in();
+        let start = if self.inputs_on_device { self.offsets.as_ref().map_or(end, |offsets| offsets.start) } else { 0 };
+        start..end
+    }
+
+    pub(super) fn output_bytes(&self) -> usize {
+        end(&self.outputs).next_multiple_of(WORD)
+    }
+
+    /// The bytes that the run copies to the host.
     pub(super) fn bytes_out(&self) -> usize {
-        if self.keep_on_device { 0 } else { end(&self.outputs) }
+        if self.keep_on_device { 0 } else { self.output_bytes() }
     }
 
     /// Whether it has arrays and all are empty, so that there is nothing for the body to do.
     pub(super) fn is_vacuous(&self) -> bool {
-        self.inputs.len() + self.outputs.len() > 0 && end(&self.inputs) + end(&self.outputs) == 0
+        self.has_outputs && self.inputs.len() + self.outputs.len() > 0 && end(&self.inputs) + end(&self.outputs) == 0
     }
 }
 

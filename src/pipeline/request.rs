@@ -1,212 +1,157 @@
-//! One request's hold on a lane, from its inputs to its outputs. Every way of running goes through this.
+//! A request's arrays, and its results.
 
-use super::Inner;
-use super::lane::LaneState;
-use super::plan::{Plan, Spans};
-use crate::base::{process, report, wait};
-use crate::context::reclaim::{self, Pace};
-use crate::error::{CudaError, Result, bail};
-use crate::memory::Region;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use crate::base::heap;
+use crate::base::layout::{Element, Layout};
+use crate::error::{Result, bail};
+use crate::memory::{Buffer, Region};
+use std::borrow::Cow;
+use std::{fmt, sync::Arc};
 
-/// How often a poll goes beyond the flag to the driver, which alone can tell of a fault.
-const FAULT_CHECK_PERIOD: Duration = Duration::from_millis(2);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    /// Nothing is in flight, and there are no results.
-    Fresh,
-    /// The flag will be set.
-    Running,
-    Finished,
-    /// Starting failed part of the way, so work may be in flight and the flag may never be set.
-    Broken,
+#[derive(Clone)]
+pub(super) enum Source<'a> {
+    Host(Cow<'a, [u8]>),
+    Device(Region),
+    /// An optional input that the request left out.
+    Absent,
 }
 
-pub(super) struct Request {
-    pipeline: Arc<Inner>,
-    /// Taken only by `drop`.
-    lane: Option<Box<LaneState>>,
-    pub(super) plan: Plan,
-    /// A bit for each input that has been filled.
-    written: u64,
-    offsets_written: bool,
-    phase: Phase,
-    /// Whether the user may hold views of the lane's memory, which must not show the next request's data.
-    pub(super) leased: bool,
+/// One array of a [`Request`].
+#[derive(Clone)]
+pub struct Input<'a> {
+    pub(super) name: Option<Cow<'a, str>>,
+    pub(super) layout: Layout,
+    pub(super) source: Source<'a>,
 }
 
-fn part(whole: &Region, spans: &Spans, side: &str, index: usize) -> Result<Region> {
-    let Some(span) = spans.get(index) else {
-        bail!(InvalidArgument, "there is no {side} {index}: this request has {}, numbered from 0", spans.len());
-    };
-    whole.slice(span.start, span.len())
-}
+impl<'a> Input<'a> {
+    /// An array of this shape in host memory.
+    pub fn of<T: Element>(values: &'a [T], shape: &[usize]) -> Self {
+        Self::from_bytes(bytemuck::cast_slice(values), Layout::of::<T>(shape))
+    }
 
-impl Request {
-    pub(super) fn new(pipeline: Arc<Inner>, lane: Box<LaneState>, plan: Plan) -> Result<Self> {
-        let request = Self {
-            pipeline,
-            lane: Some(lane),
-            plan,
-            written: 0,
-            offsets_written: false,
-            phase: Phase::Fresh,
-            leased: false,
+    /// An array of any element type in host memory, from its bytes.
+    pub fn from_bytes(bytes: impl Into<Cow<'a, [u8]>>, layout: Layout) -> Self {
+        Self { name: None, layout, source: Source::Host(bytes.into()) }
+    }
+
+    /// An array that is already on the GPU. The buffer needs a layout: see [`Buffer::with_layout`].
+    pub fn on_device(buffer: &Buffer) -> Result<Self> {
+        let Some(layout) = buffer.layout() else {
+            bail!(InvalidArgument, "a buffer in a request needs an element type and a shape: make a view with them");
         };
-        // Checked only now, so that a failure gives the lane back.
-        request.lane().stream.core.check().map(|()| request)
+        Ok(Self { name: None, layout, source: Source::Device(buffer.region()?) })
     }
 
-    pub(super) fn lane(&self) -> &LaneState {
-        self.lane.as_ref().expect("only `drop` takes it")
+    /// The same, as the declared input of this name rather than by its position.
+    #[must_use]
+    pub fn named(self, name: impl Into<Cow<'a, str>>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
-    /// Waits until the lane's pinned inputs may be written.
-    fn make_room(&mut self) -> Result<()> {
-        self.settle()?;
-        let LaneState { host_input: Region { memory, .. }, stream, started_at, .. } = self.lane();
-        // The flag has covered the lane's own requests, but not what a lease's holder has put on its stream since.
-        memory.wait(true, (!memory.is_used_after(stream, *started_at)).then_some(stream))
-    }
-
-    /// The pinned memory of an input, which counts as filled from now on.
-    pub(super) fn input(&mut self, index: usize) -> Result<Region> {
-        let region = part(&self.lane().host_input, &self.plan.inputs, "input", index)?;
-        self.make_room()?;
-        self.written |= 1 << index;
-        Ok(region)
-    }
-
-    pub(super) fn write_input(&mut self, index: usize, data: &[u8]) -> Result<()> {
-        part(&self.lane().host_input, &self.plan.inputs, "input", index)?.require_size("the input", data.len())?;
-        self.input(index).map(|region| region.fill_from(data))
-    }
-
-    /// Fills an input with pieces laid end to end, and then zeros: never with an earlier caller's data.
-    pub(super) fn gather<'a>(&mut self, index: usize, pieces: impl Iterator<Item = &'a [u8]>) -> Result<()> {
-        self.input(index)?.view_mut(|mut room| {
-            for piece in pieces {
-                room.split_off_mut(..piece.len()).expect("the plan has room for its pieces").copy_from_slice(piece);
-            }
-            room.fill(0);
-        });
-        Ok(())
-    }
-
-    /// Writes the packed requests' offsets, if the plan has any, less the first. The last fills the unused slots.
-    pub(super) fn write_offsets(&mut self, offsets: &[usize]) -> Result<()> {
-        let Some(span) = self.plan.offsets.clone() else { return Ok(()) };
-        self.make_room()?;
-        self.lane().host_input.slice(span.start, span.len())?.view_mut(|bytes| {
-            for (slot, word) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
-                *word = ((offsets[slot.min(offsets.len() - 1)] - offsets[0]) as i32).to_ne_bytes();
-            }
-        });
-        self.offsets_written = true;
-        Ok(())
-    }
-
-    pub(super) fn submit(&mut self, warming: bool) -> Result<()> {
-        let missing = self.written.trailing_ones() as usize;
-        if missing < self.plan.inputs.len() {
-            bail!(InvalidArgument, "input {missing} has not been written, so it would hold an earlier request's data");
-        }
-        if !self.offsets_written {
-            self.write_offsets(&[0, self.plan.rows()])?;
-        }
-        self.settle()?;
-        self.phase = Phase::Broken;
-        let lane = self.lane.as_mut().expect("only `drop` takes it");
-        let started = lane.start(&self.pipeline, &self.plan, warming);
-        if !self.plan.is_vacuous() {
-            lane.started_at = lane.stream.latest();
-        }
-        match started {
-            Ok(()) => self.phase = Phase::Running,
-            Err(CudaError::Interrupted(_)) => {}
-            // Settling now means that the lane is free again by the time the caller hears of the error.
-            Err(_) => _ = self.settle(),
-        }
-        started
-    }
-
-    /// Waits until nothing is in flight.
-    fn settle(&mut self) -> Result<()> {
-        let LaneState { flag, stream, .. } = self.lane();
-        self.phase = match self.phase {
-            Phase::Running if wait::briefly(|| flag.is_set()) => Phase::Finished,
-            Phase::Running => stream.wait_for(stream.latest()).map(|()| Phase::Finished)?,
-            Phase::Broken => stream.synchronize().map(|()| Phase::Fresh)?,
-            idle => idle,
+    /// A nameless copy that the queue can keep, whatever becomes of the caller.
+    pub(super) fn into_owned(self) -> Result<Input<'static>> {
+        let source = match self.source {
+            Source::Host(Cow::Borrowed(bytes)) => Source::Host(Cow::Owned(heap::copy_of(bytes)?)),
+            Source::Host(Cow::Owned(bytes)) => Source::Host(Cow::Owned(bytes)),
+            Source::Device(region) => Source::Device(region),
+            Source::Absent => Source::Absent,
         };
-        Ok(())
+        Ok(Input { name: None, layout: self.layout, source })
     }
 
-    fn require_submitted(&self) -> Result<()> {
-        if matches!(self.phase, Phase::Fresh | Phase::Broken) {
-            bail!(InvalidArgument, "there are no results: no request has been submitted on this lease, or it failed");
-        }
-        Ok(())
+    /// For an input that has been checked.
+    pub(super) fn nbytes(&self) -> usize {
+        self.layout.shape.iter().product::<usize>() * self.layout.element.size()
     }
 
-    pub(super) fn wait(&mut self) -> Result<()> {
-        self.require_submitted()?;
-        self.settle()
-    }
-
-    /// A condition that says when the submitted request has finished.
-    pub(super) fn progress(&self) -> Result<impl FnMut() -> Result<bool> + Send + use<>> {
-        self.require_submitted()?;
-        let (flag, stream) = (self.lane().flag.clone(), Arc::clone(&self.lane().stream));
-        let (point, mut checked) = (stream.latest(), Instant::now());
-        Ok(move || {
-            if flag.is_set() || checked.elapsed() < FAULT_CHECK_PERIOD {
-                return Ok(flag.is_set());
-            }
-            checked = Instant::now();
-            stream.has_reached(point)
-        })
-    }
-
-    /// Waits for an output, and gives its pinned memory.
-    pub(super) fn output(&mut self, index: usize) -> Result<Region> {
-        if self.plan.keep_on_device {
-            bail!(InvalidArgument, "this lease keeps its outputs on the device: read them from its lane");
-        }
-        let region = part(&self.lane().host_output, &self.plan.outputs, "output", index)?;
-        self.wait().map(|()| region)
+    pub(super) fn is_on_device(&self) -> bool {
+        matches!(self.source, Source::Device(_))
     }
 }
 
-impl Drop for Request {
-    fn drop(&mut self) {
-        let Some(lane) = self.lane.take() else { return };
-        if process::forked() {
-            return std::mem::forget(lane);
+impl fmt::Debug for Input<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Input({}{})", self.layout, if self.is_on_device() { ", on the device" } else { "" })
+    }
+}
+
+/// What one caller asks of a pipeline.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub(super) inputs: Vec<Input<'a>>,
+    pub(super) outputs: Option<Vec<Layout>>,
+    pub(super) keep_on_device: bool,
+}
+
+impl<'a> Request<'a> {
+    /// A request with these inputs, by position or [by name](Input::named).
+    pub fn new(inputs: impl IntoIterator<Item = Input<'a>>) -> Self {
+        Self { inputs: inputs.into_iter().collect(), outputs: None, keep_on_device: false }
+    }
+
+    /// Says what the results must be. Where outputs are declared this is only checked.
+    #[must_use]
+    pub fn expecting(self, outputs: Vec<Layout>) -> Self {
+        Self { outputs: Some(outputs), ..self }
+    }
+
+    /// Whether the results stay on the GPU, as buffers. They come to the host unless set.
+    #[must_use]
+    pub fn keep_on_device(self, keep_on_device: bool) -> Self {
+        Self { keep_on_device, ..self }
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Host(Vec<u8>),
+    Device(Arc<Buffer>),
+}
+
+/// One result of a request.
+#[derive(Clone)]
+pub struct Output {
+    pub(super) layout: Layout,
+    pub(super) place: Place,
+}
+
+impl Output {
+    /// Its element type and shape.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Its bytes, unless it was kept on the device.
+    pub fn bytes(&self) -> Result<&[u8]> {
+        match &self.place {
+            Place::Host(bytes) => Ok(bytes),
+            Place::Device(_) => bail!(InvalidArgument, "this result was kept on the device: take its buffer"),
         }
-        if self.leased {
-            [&lane.host_input, &lane.input, &lane.output, &lane.host_output].into_iter().for_each(Region::take_back);
+    }
+
+    /// Its elements, unless it was kept on the device. `T` must be its element type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.layout.element != T::TYPE {
+            bail!(InvalidArgument, "this result is {}, so it cannot be read as {}", self.layout, T::TYPE);
         }
-        if matches!(self.phase, Phase::Fresh | Phase::Finished) || (self.phase == Phase::Running && lane.flag.is_set())
-        {
-            return self.pipeline.lanes.put(lane.index, lane);
+        let bytes = self.bytes()?;
+        let mut values = heap::with_capacity(bytes.len() / size_of::<T>())?;
+        values.extend(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>));
+        Ok(values)
+    }
+
+    /// Its buffer, if it was kept on the device.
+    pub fn buffer(&self) -> Result<Arc<Buffer>> {
+        match &self.place {
+            Place::Device(buffer) => Ok(buffer.clone()),
+            Place::Host(_) => bail!(InvalidArgument, "this result is on the host: ask for keep_on_device"),
         }
-        // The lane goes back only once its work has finished, so that its next caller does not wait for this one's.
-        let (pool, stream, mut lane, mut end) =
-            (self.pipeline.lanes.clone(), Arc::clone(&lane.stream), Some(lane), None);
-        reclaim::poll(Pace::Prompt, move || {
-            let has_finished = || {
-                end = end.map_or_else(|| stream.tip(), |end| Ok(Some(end)))?;
-                end.map_or(Ok(false), |end| stream.has_reached(end))
-            };
-            let answer = report::clean_up("waiting for an abandoned request", has_finished);
-            let over = answer.unwrap_or_else(|| stream.core.check().is_err());
-            if let Some(lane) = lane.take_if(|_| over) {
-                pool.put(lane.index, lane);
-            }
-            over
-        });
+    }
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let place = if matches!(self.place, Place::Device(_)) { ", on the device" } else { "" };
+        write!(f, "Output({}{place})", self.layout)
     }
 }

@@ -1,26 +1,37 @@
 //! A lane as the body sees it.
 
-use super::lane::LaneState;
 use super::plan::{Plan, Signature};
 use crate::base::{layout::Layout, slot::Slot};
+use crate::driver::memory;
 use crate::error::{Result, bail};
 use crate::memory::{Buffer, Region};
 use crate::stream::{Stream, StreamRef};
-use std::{fmt, ops::Range, sync::Arc};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, ops::Range};
 
-/// One request on one lane. Each input and output is aligned to 256 bytes.
+/// One request, or one pack of them, on one lane. Each input and output is aligned to 256 bytes.
 pub struct Lane {
     parts: Slot<Parts>,
     plan: Plan,
+    /// The plan with its outputs, once the body has said what they are.
+    completed_plan: OnceLock<Plan>,
+    max_output_bytes: usize,
     index: usize,
     capturing: bool,
 }
 
 #[derive(Clone)]
-struct Parts {
-    stream: StreamRef,
-    input: Region,
-    output: Region,
+pub(super) struct Parts {
+    pub(super) stream: StreamRef,
+    pub(super) input: Region,
+    pub(super) output: Region,
+}
+
+/// Whether a body's work is run or captured.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Run,
+    Capture,
 }
 
 fn array(whole: &Region, span: &Range<usize>, layout: &Layout) -> Result<Arc<Buffer>> {
@@ -36,11 +47,28 @@ fn first(arrays: Vec<Arc<Buffer>>, side: &str) -> Result<Arc<Buffer>> {
 }
 
 impl Lane {
-    /// `share` is applied to the lane's memory.
-    pub(super) fn of(lane: &LaneState, plan: &Plan, capturing: bool, share: fn(Region) -> Region) -> Arc<Self> {
-        let parts =
-            Parts { stream: lane.stream.clone(), input: share(lane.input.clone()), output: share(lane.output.clone()) };
-        Arc::new(Self { parts: Slot::new("lane", parts), plan: plan.clone(), index: lane.index, capturing })
+    pub(super) fn new(index: usize, parts: Parts, plan: &Plan, purpose: Purpose, max_output_bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            parts: Slot::new("lane", parts),
+            plan: plan.clone(),
+            completed_plan: OnceLock::new(),
+            max_output_bytes,
+            index,
+            capturing: purpose == Purpose::Capture,
+        })
+    }
+
+    /// The plan with its outputs, if those are known by now.
+    pub(super) fn full_plan(&self) -> Result<&Plan> {
+        let plan = self.completed_plan.get().unwrap_or(&self.plan);
+        if !plan.has_outputs {
+            bail!(
+                InvalidArgument,
+                "the shapes of this request's outputs are not known: give it arrays for them (`out`), declare them, \
+                 or have the body call lane.set_output_layouts"
+            );
+        }
+        Ok(plan)
     }
 
     /// Which lane this is, from 0. It picks state that a lane must have to itself.
@@ -60,7 +88,34 @@ impl Lane {
 
     /// The layouts of all inputs and outputs.
     pub fn signature(&self) -> Signature {
-        self.plan.signature.clone()
+        self.completed_plan.get().unwrap_or(&self.plan).signature.clone()
+    }
+
+    /// Whether the outputs' layouts are known. If not, the body must call [`Self::set_output_layouts`].
+    pub fn has_output_layouts(&self) -> bool {
+        self.plan.has_outputs || self.completed_plan.get().is_some()
+    }
+
+    /// Says what the outputs are, where neither the request nor the declared arrays do. A graph remembers the answer.
+    pub fn set_output_layouts(&self, layouts: Vec<Layout>) -> Result<()> {
+        let Parts { stream, output, .. } = self.parts.get()?;
+        if self.has_output_layouts() {
+            if self.signature().outputs != layouts {
+                bail!(InvalidArgument, "this request's outputs already have other layouts");
+            }
+            return Ok(());
+        }
+        let mut plan = self.plan.clone();
+        plan.set_outputs(layouts, self.max_output_bytes)?;
+        let cleared = output.slice(0, plan.output_bytes())?;
+        if cleared.nbytes > 0 {
+            let _active = stream.core.activate()?;
+            // See Note [No stale data]. This bypasses the SDK's ordering, since any thread may call it under capture.
+            // SAFETY: the range is the lane's, which has noted a use before the body's work and notes one after it.
+            unsafe { memory::fill(cleared.device(), cleared.nbytes, &[0], stream.raw) }?;
+        }
+        self.completed_plan.get_or_init(|| plan);
+        Ok(())
     }
 
     /// The stream for all of the request's work.
@@ -83,18 +138,28 @@ impl Lane {
         arrays(&self.parts.get()?.input, &self.plan.inputs, &self.plan.signature.inputs)
     }
 
-    /// Every output, with its layout.
+    /// Every output, with its layout. They hold zeros until the body writes them.
     pub fn outputs(&self) -> Result<Vec<Arc<Buffer>>> {
-        arrays(&self.parts.get()?.output, &self.plan.outputs, &self.plan.signature.outputs)
+        let output = self.parts.get()?.output;
+        let plan = self.full_plan()?;
+        arrays(&output, &plan.outputs, &plan.signature.outputs)
+    }
+
+    fn integers(&self, span: Option<&Range<usize>>) -> Result<Option<Arc<Buffer>>> {
+        let input = self.parts.get()?.input;
+        span.map(|span| array(&input, span, &Layout::of::<i32>(&[span.len() / size_of::<i32>()]))).transpose()
     }
 
     /// In a packing pipeline, the 32-bit row at which each request starts, then the total.
     ///
-    /// The count of requests is rounded up to a power of two, and the added ones are empty.
+    /// The count of requests is rounded up, and the added ones are empty.
     pub fn offsets(&self) -> Result<Option<Arc<Buffer>>> {
-        let input = self.parts.get()?.input;
-        let offsets = |span: &Range<usize>| array(&input, span, &Layout::of::<i32>(&[span.len() / size_of::<i32>()]));
-        self.plan.offsets.as_ref().map(offsets).transpose()
+        self.integers(self.plan.offsets.as_ref())
+    }
+
+    /// In a packing pipeline with declared arrays, each row's 32-bit place in its own request, and 0 for spare rows.
+    pub fn positions(&self) -> Result<Option<Arc<Buffer>>> {
+        self.integers(self.plan.positions.as_ref())
     }
 
     /// Lets go of the lane's stream and buffers. The SDK does this when the body returns.

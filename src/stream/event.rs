@@ -1,5 +1,6 @@
 //! Events that users make.
 
+use super::timeline::has_finished;
 use super::{Timeline, current, poller};
 use crate::base::stats::{Count, Counter};
 use crate::base::{slot::Slot, wait};
@@ -24,12 +25,11 @@ struct Inner {
 }
 
 /// Makes the host wait for an event of this context.
-pub(super) fn wait_for(core: &Core, event: RawEvent) -> Result<()> {
-    if wait::interruptible() {
-        return wait::until(|| is_done(core, event));
-    }
-    let _active = core.activate()?;
-    Ok(wait::detached(|| event.synchronize())?)
+fn wait_for(core: &Core, event: RawEvent) -> Result<()> {
+    wait::until(|| {
+        let _active = core.activate()?;
+        has_finished(&event)
+    })
 }
 
 fn is_done(core: &Core, event: RawEvent) -> Result<bool> {

@@ -3,10 +3,13 @@
 //! The driver's host functions would need no polling, but they are skipped after a fault, which would leave the
 //! waiter asleep for good. A poll meets the fault and hands it over.
 
-use crate::base::{process, queue::Queue, wait};
+use crate::base::queue::{Job, Queue};
+use crate::base::{process, report, wait};
+use crate::context::reclaim;
 use crate::error::{CudaError, Result};
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -30,7 +33,9 @@ where
     let watched = condition.and_then(|condition| {
         watch.lock().condition = Some(Box::new(condition));
         let watch = Arc::downgrade(&watch);
-        poll(move || watch.upgrade().is_none_or(|watch| check(&watch)))
+        start()?;
+        poll(move || watch.upgrade().is_none_or(|watch| check(&watch)));
+        Ok(())
     });
     if let Err(error) = watched {
         watch.lock().outcome = Some(Err(error));
@@ -45,9 +50,18 @@ where
     })
 }
 
-/// Has `job` polled until it returns true.
-pub(crate) fn poll(job: impl FnMut() -> bool + Send + 'static) -> Result<()> {
-    start().map(|()| QUEUE.push(0, None, Box::new(job)))
+/// Has `job` polled until it returns true. Call `start` first.
+pub(crate) fn poll(job: impl FnMut() -> bool + Send + 'static) {
+    QUEUE.push(0, None, Box::new(job));
+}
+
+/// A job that panics is dropped, and the others go on.
+fn run(mut job: Job) -> Option<Job> {
+    let _step = reclaim::PollerStep::begin();
+    catch_unwind(AssertUnwindSafe(move || (!job()).then_some(job))).unwrap_or_else(|_| {
+        report::warn("a panic while waking a waiter".into());
+        None
+    })
 }
 
 fn check(watch: &Mutex<Watch>) -> bool {
@@ -68,12 +82,12 @@ fn check(watch: &Mutex<Watch>) -> bool {
     true
 }
 
-fn start() -> Result<()> {
+pub(crate) fn start() -> Result<()> {
     static STARTED: OnceCell<()> = OnceCell::new();
     let work = || {
         let (mut last_change, mut pushed) = (Instant::now(), 0);
         while !process::abandoned() {
-            let progressed = QUEUE.serve(0, |_, mut job| (!job()).then_some(job));
+            let progressed = QUEUE.serve(0, |_, job| run(job));
             if progressed || std::mem::replace(&mut pushed, QUEUE.horizon()) != pushed {
                 last_change = Instant::now();
             }

@@ -55,7 +55,7 @@ struct Marks {
 }
 
 /// Queries a mark. The context must be current. See Note [Waits that the sanitizer sees].
-fn has_finished(mark: &RawEvent) -> Result<bool> {
+pub(super) fn has_finished(mark: &RawEvent) -> Result<bool> {
     Ok(mark.is_done()? && mark.synchronize().map(|()| true)?)
 }
 
@@ -305,23 +305,13 @@ impl Timeline {
     pub(crate) fn wait_for(&self, point: u64) -> Result<()> {
         // Held for the whole wait, the mark cannot be moved on to later work.
         let Some(event) = self.mark(point)? else { return Ok(()) };
-        if wait::interruptible() {
-            return wait::until(|| self.poll(&event));
-        }
-        super::event::wait_for(&self.core, *event).map(|()| self.pass(&event))
+        wait::until(|| self.poll(&event))
     }
 
+    /// It polls an event. The driver's own wait would spin for as long as it lasts, could not be interrupted, and
+    /// would spoil a capture that a lane began meanwhile.
     pub(crate) fn synchronize(&self) -> Result<()> {
-        // A lane may begin a capture at any moment, which a wait on its stream would spoil.
-        if self.kind == Kind::Lane || wait::interruptible() {
-            return self.wait_for(self.present("waiting for a stream")?);
-        }
-        let _active = self.core.activate()?;
-        self.refuse_capture("waiting for a stream")?;
-        let point = self.latest();
-        wait::detached(|| self.raw.synchronize())?;
-        self.completed.fetch_max(point, AcqRel);
-        Ok(())
+        self.wait_for(self.present("waiting for a stream")?)
     }
 
     pub(super) fn is_done(&self) -> Result<bool> {

@@ -234,6 +234,9 @@ impl Call {
             check(&input.name, Some(&input.ty), rules)?;
             let nested = input.ty.iter_nested_types().any(types::holds_callback);
             ensure!(!nested, "a foreign trait inside another type is not supported");
+            // The object would have to report it to Python's collector.
+            let is_kept = self.kind == Kind::New && types::holds_callback(&input.ty);
+            ensure!(!is_kept, "a constructor that takes a foreign trait must be written by hand");
             let by_mut = input.pass_by == PassBy::MutRef;
             ensure!(!by_mut || input.ty == Type::Bytes, "[ByMutRef] is supported for bytes only");
         }

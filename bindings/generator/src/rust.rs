@@ -33,7 +33,7 @@ pub fn module(model: &Model, values: &str) -> Result<String> {
         use #sdk::ffi::*;
         use pyo3::prelude::*;
 
-        use crate::callback::{self, Callback};
+        use crate::callback::Callback;
         use crate::convert::{self, Bad, FromPy, Given, ToPy};
         use crate::{aio, gil, host, values};
 
@@ -108,7 +108,7 @@ fn callback(call: &Call) -> Result<TokenStream> {
     Ok(quote! {
         impl sdk::#owner for Callback {
             fn #method(&self, #(#names: #types),*) -> Result<(), sdk::#error> {
-                self.call(|py| Ok([#(#names.to_py(py)?),*])).map_err(|reason| sdk::#error::Failed { reason })
+                self.call(|py| Ok([#(#names.to_py(py)?),*]))
             }
         }
     })
@@ -120,12 +120,10 @@ fn class(name: &str, class: &Class, package: &str) -> Result<TokenStream> {
     // Python shows a constructor's documentation as part of its class's.
     let doc = [class.doc.as_str(), new.map_or("", |call| &call.doc)].join("\n\n");
     let doc = doc.trim();
-    let keeps = new.is_some_and(|call| callbacks(call).next().is_some());
-    let state = if keeps { Some("callback::Owned") } else { class.state.as_deref() };
-    let state = state.map(syn::parse_str::<syn::Type>).transpose()?;
+    let state = class.state.as_deref().map(syn::parse_str::<syn::Type>).transpose()?;
     let (field, initial) = state.map(|ty| (quote!(pub state: #ty), quote!(state: <#ty>::default()))).unzip();
     let calls = class.calls.iter().map(|call| function(call, Some(name))).collect::<Result<Vec<_>>>()?;
-    let protocols = protocols(name, class, keeps);
+    let protocols = protocols(name, class);
     let expected = format!("a {package}.{name}");
     let conversions = conversions(
         quote!(Arc<sdk::#ty>),
@@ -148,7 +146,7 @@ fn class(name: &str, class: &Class, package: &str) -> Result<TokenStream> {
     })
 }
 
-fn protocols(name: &str, class: &Class, keeps_callbacks: bool) -> TokenStream {
+fn protocols(name: &str, class: &Class) -> TokenStream {
     let repr = quote! {
         fn __repr__(&self, py: Python<'_>) -> PyResult<String> { gil::hold(py, || Ok(format!("{:?}", self.inner))) }
     };
@@ -167,26 +165,15 @@ fn protocols(name: &str, class: &Class, keeps_callbacks: bool) -> TokenStream {
         #[pyo3(signature = (*_exception), text_signature = "($self, *exception)")]
         fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyAny>) -> PyResult<()> { self.close(py).map(drop) }
     };
-    let collecting = quote! {
-        fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
-            self.state.traverse(&visit)
-        }
-        fn __clear__(&self) { self.state.clear() }
-    };
     let pickle = quote!(fn __reduce__(&self, py: Python<'_>) -> PyResult<()> { Err(convert::no_pickle(py, #name)) });
     let all = [
         (class.debug, repr),
         (class.eq, eq),
         (class.hash, hash),
         (class.closes_on_exit, closing),
-        (keeps_callbacks, collecting),
         (true, pickle),
     ];
     all.into_iter().filter_map(|(wanted, code)| wanted.then_some(code)).collect()
-}
-
-fn callbacks(call: &Call) -> impl Iterator<Item = &FnParamMetadata> {
-    call.inputs.iter().filter(|input| types::holds_callback(&input.ty))
 }
 
 fn function(call: &Call, class: Option<&str>) -> Result<TokenStream> {
@@ -269,12 +256,7 @@ fn body(call: &Call, passed: &[TokenStream]) -> TokenStream {
     }
     let enter = format_ident!("{}", if call.releases_gil { "release" } else { "hold" });
     if call.kind == Kind::New {
-        let kept = callbacks(call).map(|input| ident(&input.name));
-        return quote! {
-            let made = Self::wrap(gil::#enter(py, || #result)?);
-            #(made.state.adopt(#kept);)*
-            Ok(made)
-        };
+        return quote!(Ok(Self::wrap(gil::#enter(py, || #result)?)));
     }
     for written in call.inputs.iter().filter(|input| input.pass_by == PassBy::MutRef) {
         let written = ident(&written.name);

@@ -50,6 +50,9 @@ pub fn rust(ty: &Type) -> Result<TokenStream> {
         Type::Record { .. } | Type::Enum { .. } => quote!(sdk::#name),
         Type::Optional { inner_type } => rust(inner_type).map(|inner| quote!(Option<#inner>))?,
         Type::Sequence { inner_type } => rust(inner_type).map(|inner| quote!(Vec<#inner>))?,
+        Type::Map { key_type, value_type } if **key_type == Type::String => {
+            rust(value_type).map(|inner| quote!(std::collections::HashMap<String, #inner>))?
+        }
         _ => simple(ty).map(|(name, _)| ident(name)).map(|name| quote!(#name))?,
     })
 }
@@ -64,6 +67,9 @@ pub fn python(ty: &Type, place: Place) -> Result<String> {
         (Type::Sequence { inner_type }, Place::Argument) => format!("Sequence[{}]", python(inner_type, place)?),
         (Type::Sequence { inner_type }, Place::Result) => format!("list[{}]", python(inner_type, Place::Field)?),
         (Type::Sequence { inner_type }, Place::Field) => format!("tuple[{}, ...]", python(inner_type, place)?),
+        (Type::Map { key_type, value_type }, _) if **key_type == Type::String => {
+            format!("dict[str, {}]", python(value_type, place)?)
+        }
         _ => simple(ty)?.1.to_owned(),
     })
 }

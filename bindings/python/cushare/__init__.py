@@ -3,6 +3,7 @@
 from cushare import _native, _nvrtc
 from cushare._native import *  # noqa: F403
 from cushare._require import require_context as require_context
+from cushare._spec import ArraySpec as ArraySpec
 
 __version__: str = _native._version
 

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use crate::convert::ToPy;
 use crate::generated::{Event, Stream};
@@ -24,7 +25,10 @@ pub fn coroutine<'py, T: ToPy + 'static>(
     future: impl Future<Output = cushare::Result<T>> + Send + 'static,
 ) -> PyResult<Bound<'py, PyAny>> {
     let future = async { future.await.map(|value| -> Outcome { Box::new(move |py| value.to_py(py)) }) };
-    interpreter::call_in(py, "cushare._aio", "complete", (Operation(Mutex::new(Some(Box::pin(future)))),))
+    static COMPLETE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let complete = COMPLETE
+        .get_or_try_init(py, || interpreter::import(py, "cushare._aio")?.getattr("complete").map(Bound::unbind))?;
+    interpreter::call(complete.bind(py), (Operation(Mutex::new(Some(Box::pin(future)))),))
 }
 
 #[pymethods]

@@ -1,14 +1,32 @@
-//! `run_many`: requests and results given as lists of arrays, or end to end in one.
+//! Many requests of one host array each, which differ only in their rows, with their results written in place.
 
+use cushare::ffi::heap;
 use cushare::{Batch, Layout};
 use pyo3::prelude::*;
 
 use crate::array::Array;
-use crate::convert::{self, Bad, Given};
+use crate::convert::{self, Bad, Given, Several};
 use crate::generated::Pipeline;
 use crate::host::{Readable, Writable};
-use crate::pipeline::Several;
-use crate::{element, errors, gil, own_tasks};
+use crate::inputs::NOT_NUMBERS;
+use crate::{errors, gil, results};
+
+pub const LIST_OR_OFFSETS: &str = "pass a list of requests, or one array with `offsets`";
+
+fn arrays<T: AsRef<Array>>(several: &Several<T>) -> impl Iterator<Item = &Array> + Clone {
+    several.items.iter().map(AsRef::as_ref)
+}
+
+pub fn check_offsets(py: Python<'_>, call: &str, offsets: &[usize], rows: Option<usize>) -> PyResult<()> {
+    match rows {
+        None => Err(errors::invalid(py, format!("{call}: `requests` must have rows, but holds a scalar"))),
+        Some(rows) if offsets.first() == Some(&0) && offsets.is_sorted() && offsets.last() == Some(&rows) => Ok(()),
+        Some(rows) => Err(errors::invalid(
+            py,
+            format!("{call}: `offsets` must start at 0, never fall, and end at {rows}, the rows"),
+        )),
+    }
+}
 
 /// The layout of the arrays' rows, which all must share, and how many each array has. With `whole`, each is one row.
 fn rows_of<'a>(arrays: impl Iterator<Item = &'a Array>, whole: bool) -> Result<(Layout, Vec<usize>), Bad> {
@@ -16,12 +34,11 @@ fn rows_of<'a>(arrays: impl Iterator<Item = &'a Array>, whole: bool) -> Result<(
     for (index, array) in arrays.enumerate() {
         let split = if whole { Some((&1, &array.shape[..])) } else { array.shape.split_first() };
         let (&count, shape) = split.ok_or_else(|| Bad::says("must have rows, but holds a scalar"))?;
-        let element = array.element.ok_or_else(|| Bad::says("must hold numbers: view structs as np.uint8"))?.ty;
+        let element = array.element.ok_or_else(|| Bad::says(NOT_NUMBERS))?.ty;
         let row = || Layout { element, shape: shape.to_vec() };
         let first = first.get_or_insert_with(row);
         if first.element != element || first.shape != shape {
-            let (first, this) = (element::show(first), element::show(&row()));
-            return Err(Bad::says(format!("has rows of {first} in item 0, but of {this} in item {index}")));
+            return Err(Bad::says(format!("has rows of {first} in item 0, but of {} in item {index}", row())));
         }
         counts.push(count);
     }
@@ -32,30 +49,26 @@ fn rows_of<'a>(arrays: impl Iterator<Item = &'a Array>, whole: bool) -> Result<(
 fn describe<T: AsRef<Array>>(
     py: Python<'_>,
     call: &str,
-    (requests, out): (&Several<Readable>, &Several<T>),
-    (offsets, pooled): (Given, Given),
+    requests: &Several<Readable>,
+    out: &Several<T>,
+    offsets: Option<Vec<usize>>,
+    pooled: bool,
 ) -> PyResult<Batch> {
     let refuse = |complaint: String| Err(errors::invalid(py, format!("{call}: {complaint}")));
-    let pooled = pooled.read_or(&format!("{call}: `pooled`"), false)?;
     let (input_row, rows) =
-        rows_of(requests.arrays(), false).map_err(|bad| bad.at(py, format!("{call}: `requests`")))?;
-    let offsets = match (offsets.read_or(&format!("{call}: `offsets`"), None::<Vec<usize>>)?, requests.listed) {
+        rows_of(arrays(requests), false).map_err(|bad| bad.at(py, format!("{call}: `requests`")))?;
+    let offsets = match (offsets, requests.listed) {
         (None, true) => rows.iter().fold(vec![0usize], |mut ends, &rows| {
             ends.push(ends[ends.len() - 1].saturating_add(rows));
             ends
         }),
-        (Some(given), false) if given.first() == Some(&0) && given.is_sorted() && given.last() == rows.first() => given,
-        (Some(_), false) => {
-            return refuse(format!("`offsets` must start at 0, never fall, and end at {}, the rows", rows[0]));
-        }
-        _ => return refuse("pass a list of requests, or one array with `offsets`".to_owned()),
+        (Some(given), false) => check_offsets(py, call, &given, Some(rows[0])).map(|()| given)?,
+        _ => return refuse(LIST_OR_OFFSETS.to_owned()),
     };
-    let mut wanted: Vec<_> = offsets.windows(2).map(|ends| if pooled { 1 } else { ends[1] - ends[0] }).collect();
-    if !out.listed {
-        wanted = vec![wanted.iter().sum()];
-    }
+    let each = offsets.windows(2).map(|ends| if pooled { 1 } else { ends[1] - ends[0] });
+    let wanted = if out.listed { each.collect() } else { vec![each.sum()] };
     let (output_row, given) =
-        rows_of(out.arrays(), pooled && out.listed).map_err(|bad| bad.at(py, format!("{call}: `out`")))?;
+        rows_of(arrays(out), pooled && out.listed).map_err(|bad| bad.at(py, format!("{call}: `out`")))?;
     if given.len() != wanted.len() {
         return refuse(format!("`out` has {} arrays, for {} requests", given.len(), wanted.len()));
     }
@@ -72,58 +85,49 @@ fn sizes<'a>(batch: &'a Batch, row: &Layout, pooled: bool) -> cushare::Result<im
     Ok(batch.offsets.windows(2).map(move |ends| if pooled { row } else { row * (ends[1] - ends[0]) }))
 }
 
+pub fn run_in_place(
+    pipeline: &cushare::Pipeline,
+    call: &str,
+    requests: &Bound<'_, PyAny>,
+    out: &Bound<'_, PyAny>,
+    offsets: Option<Vec<usize>>,
+    pooled: bool,
+) -> PyResult<()> {
+    let py = out.py();
+    let mut requests: Several<Readable> = convert::read(requests, format_args!("{call}: `requests`"))?;
+    let mut results: Several<Writable> = convert::read(out, format_args!("{call}: `out`"))?;
+    let batch = describe(py, call, &requests, &results, offsets, pooled)?;
+    // Early results are written while late requests wait, so a request that lies among them is copied first.
+    let written = results::require_apart(py, call, arrays(&results))?;
+    for request in &mut requests.items {
+        if written.reach(&request.array) {
+            request.stage(py)?;
+        }
+    }
+    gil::release(py, || {
+        let count = batch.offsets.len() - 1;
+        let mut inputs = heap::with_capacity(count)?;
+        if requests.listed {
+            inputs.extend(requests.items.iter_mut().map(Readable::bytes));
+        } else {
+            let mut flat = requests.items[0].bytes();
+            inputs.extend(sizes(&batch, &batch.input_row, false)?.filter_map(|size| flat.split_off(..size)));
+        }
+        let mut outputs = heap::with_capacity(count)?;
+        if results.listed {
+            outputs.extend(results.items.iter_mut().map(Writable::bytes_mut));
+        } else {
+            let mut flat = results.items[0].bytes_mut();
+            outputs.extend(sizes(&batch, &batch.output_row, pooled)?.filter_map(|size| flat.split_off_mut(..size)));
+        }
+        pipeline.run_many(&inputs, &mut outputs, &batch)?;
+        results.items.iter_mut().for_each(Writable::finish);
+        Ok(())
+    })
+}
+
 #[pymethods]
 impl Pipeline {
-    /// Runs many requests that differ only in their number of rows, spread over the lanes, and returns `out`.
-    ///
-    /// Each of `requests` and `out` is a list with an array for each request, or one array that holds them all end to
-    /// end. Flat requests need `offsets`: the row at which each starts, then the total. With `pooled`, a request
-    /// gives one output row, rather than one for each input row.
-    #[pyo3(
-        signature = (requests, out, *, offsets = Given::MISSING, pooled = Given::MISSING),
-        text_signature = "($self, requests, out, *, offsets=None, pooled=False)"
-    )]
-    fn run_many<'py>(
-        &self,
-        requests: Given,
-        out: Bound<'py, PyAny>,
-        offsets: Given,
-        pooled: Given,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, call) = (out.py(), "Pipeline.run_many");
-        let mut requests: Several<Readable> = requests.read("Pipeline.run_many: `requests`")?;
-        let mut results: Several<Writable> = convert::read(&out, "Pipeline.run_many: `out`")?;
-        let batch = describe(py, call, (&requests, &results), (offsets, pooled))?;
-        // Early results are written while late requests wait, so a request that lies among them is copied first.
-        let written = results.spans(py, call)?;
-        for request in &mut requests.items {
-            let read = request.array.span();
-            if written
-                .get(written.partition_point(|span| span.end <= read.start))
-                .is_some_and(|span| span.start < read.end)
-            {
-                request.stage(py)?;
-            }
-        }
-        gil::release(py, || {
-            own_tasks::check(&self.inner, false)?;
-            let mut inputs: Vec<_> = requests.items.iter_mut().map(Readable::bytes).collect();
-            if let Some(mut flat) = inputs.pop_if(|_| !requests.listed) {
-                inputs.extend(sizes(&batch, &batch.input_row, false)?.filter_map(|size| flat.split_off(..size)));
-            }
-            let mut outputs: Vec<_> = results.items.iter_mut().map(Writable::bytes_mut).collect();
-            if let Some(mut flat) = outputs.pop_if(|_| !results.listed) {
-                outputs.extend(
-                    sizes(&batch, &batch.output_row, batch.pooled)?.filter_map(|size| flat.split_off_mut(..size)),
-                );
-            }
-            self.inner.run_many(&inputs, &mut outputs, &batch)?;
-            results.items.iter_mut().for_each(Writable::finish);
-            Ok(())
-        })?;
-        Ok(out)
-    }
-
     /// Warms every lane up for each shape that `run_many` would meet with these arguments. It writes nothing to `out`.
     #[pyo3(
         signature = (requests, out, *, offsets = Given::MISSING, pooled = Given::MISSING),
@@ -132,7 +136,9 @@ impl Pipeline {
     fn warm_up_many(&self, py: Python<'_>, requests: Given, out: Given, offsets: Given, pooled: Given) -> PyResult<()> {
         let requests = requests.read("Pipeline.warm_up_many: `requests`")?;
         let results: Several<Readable> = out.read("Pipeline.warm_up_many: `out`")?;
-        let batch = describe(py, "Pipeline.warm_up_many", (&requests, &results), (offsets, pooled))?;
-        gil::release(py, || own_tasks::check(&self.inner, true).and_then(|()| self.inner.warm_up_many(&batch)))
+        let offsets = offsets.read_or("Pipeline.warm_up_many: `offsets`", None)?;
+        let pooled = pooled.read_or("Pipeline.warm_up_many: `pooled`", false)?;
+        let batch = describe(py, "Pipeline.warm_up_many", &requests, &results, offsets, pooled)?;
+        gil::release(py, || self.inner.warm_up_many(&batch))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use cushare::ffi::CallbackError;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -23,11 +24,11 @@ impl FromPy for Arc<Callback> {
 }
 
 impl Callback {
-    /// Calls it, and returns the text of its exception. The exception itself becomes the cause of the SDK's error.
+    /// Calls it. Its exception travels in the error, and becomes the cause of the one that a caller gets.
     pub fn call<const N: usize>(
         &self,
         arguments: impl for<'py> FnOnce(Python<'py>) -> PyResult<[Bound<'py, PyAny>; N]>,
-    ) -> Result<(), String> {
+    ) -> Result<(), CallbackError> {
         gil::call_back(|py| {
             let callable = self.0.lock().as_ref().map(|callable| callable.bind(py).clone());
             let callable = callable.ok_or_else(|| errors::named(py, "ClosedError", "it was collected".to_owned()))?;

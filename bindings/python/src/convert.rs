@@ -1,14 +1,18 @@
 //! Conversions between Python and Rust values. Unlike PyO3's, they fail with a `CudaError` that names the argument.
 
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use cushare::ffi::heap;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
 use pyo3::{Borrowed, IntoPyObjectExt};
+use smallvec::{SmallVec, smallvec};
 
+use crate::interpreter::has_buffer_protocol;
 use crate::{errors, interpreter};
 
 /// Why a value cannot be used.
@@ -98,12 +102,21 @@ impl Given<'_, '_> {
     }
 }
 
+/// An `__index__` may be Python code, or may drop the GIL. See Note [Daemon threads at exit].
+#[inline]
+fn as_plain_integer<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    if value.is_instance_of::<PyInt>() || has_buffer_protocol(value) {
+        return Some(value.clone());
+    }
+    interpreter::call_in(value.py(), "operator", "index", (value,)).ok()
+}
+
 macro_rules! simple {
-    ($($ty:ty: $wanted:expr),*) => {$(
+    ($prepare:expr; $($ty:ty: $wanted:expr),*) => {$(
         impl FromPy for $ty {
             #[inline]
             fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-                value.extract().map_err(|_| Bad::expected(&$wanted, value))
+                $prepare(value).and_then(|plain| plain.extract().ok()).ok_or_else(|| Bad::expected(&$wanted, value))
             }
         }
 
@@ -117,11 +130,11 @@ macro_rules! simple {
 }
 
 macro_rules! integers {
-    ($($ty:ty),*) => { simple!($($ty: format!("a whole number from {} to {}", <$ty>::MIN, <$ty>::MAX)),*); };
+    ($($ty:ty),*) => { simple!(as_plain_integer; $($ty: format!("a whole number from {} to {}", <$ty>::MIN, <$ty>::MAX)),*); };
 }
 
 integers!(u8, i8, u16, i16, u32, i32, u64, i64, usize, isize);
-simple!(f32: "a number", f64: "a number", bool: "True or False", String: "a str that UTF-8 can encode");
+simple!(Some; f32: "a number", f64: "a number", bool: "True or False", String: "a str that UTF-8 can encode");
 
 impl ToPy for &str {
     fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
@@ -153,15 +166,77 @@ impl<T: ToPy> ToPy for Option<T> {
     }
 }
 
+/// Reads each item of a list, a tuple or any other iterable.
+pub fn each<T>(
+    value: &Bound<'_, PyAny>,
+    mut read: impl FnMut(&Bound<'_, PyAny>) -> Result<T, Bad>,
+) -> Result<Vec<T>, Bad> {
+    /// Roughly what an array's export takes in small allocations.
+    const EXPORT_BYTES: usize = 256;
+    let py = value.py();
+    let not_iterable = || Bad::expected("a list or a tuple", value);
+    // A str is a sequence of its letters, which is never what was meant.
+    if value.is_instance_of::<PyString>() {
+        return Err(not_iterable());
+    }
+    let mut iterable = value.clone();
+    if !(value.is_exact_instance_of::<PyList>()
+        || value.is_exact_instance_of::<PyTuple>()
+        || has_buffer_protocol(value))
+    {
+        // Its items may come from Python code. See Note [Daemon threads at exit].
+        let items = interpreter::call_in(py, "builtins", "iter", (value,)).map_err(|_| not_iterable())?;
+        iterable = interpreter::call_in(py, "builtins", "list", (items,))?;
+    }
+    let owned_bytes = if std::mem::needs_drop::<T>() { EXPORT_BYTES } else { 0 };
+    let mut items = Vec::new();
+    for (index, item) in iterable.try_iter().map_err(|_| not_iterable())?.enumerate() {
+        let item = read(&item?).map_err(|bad| bad.within(&format!("has an item {index} that")))?;
+        heap::push(&mut items, item, owned_bytes).map_err(|error| errors::from_core(py, &error))?;
+    }
+    Ok(items)
+}
+
 impl<T: FromPy> FromPy for Vec<T> {
     fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-        // A str is a sequence of its letters, which is never what was meant.
-        let items = value.try_iter().ok().filter(|_| !value.is_instance_of::<PyString>());
-        let items = items.ok_or_else(|| Bad::expected("a list or a tuple", value))?;
-        let item = |(index, item): (usize, PyResult<_>)| {
-            T::from_py(&item?).map_err(|bad| bad.within(&format!("has an item {index} that")))
-        };
-        items.enumerate().map(item).collect()
+        each(value, T::from_py)
+    }
+}
+
+/// One thing, or a tuple or list of them.
+pub struct Several<T> {
+    pub items: SmallVec<[T; 1]>,
+    pub listed: bool,
+}
+
+impl<T: FromPy> FromPy for Several<T> {
+    #[inline]
+    fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
+        let listed = value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>();
+        Ok(Self { items: if listed { Vec::from_py(value)?.into() } else { smallvec![T::from_py(value)?] }, listed })
+    }
+}
+
+impl<T: FromPy> FromPy for HashMap<String, T> {
+    fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
+        let entries = value.cast::<PyDict>().map_err(|_| Bad::expected("a dict", value))?.copy()?;
+        let mut map = Self::new();
+        for (key, item) in entries {
+            let key = String::from_py(&key).map_err(|bad| bad.within("has a key that"))?;
+            let item = T::from_py(&item).map_err(|bad| bad.within(&format!("has a `{key}` that")))?;
+            map.insert(key, item);
+        }
+        Ok(map)
+    }
+}
+
+impl<T: ToPy> ToPy for HashMap<String, T> {
+    fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let entries = PyDict::new(py);
+        for (key, item) in self.into_iter().collect::<BTreeMap<_, _>>() {
+            entries.set_item(key, item.to_py(py)?)?;
+        }
+        Ok(entries.into_any())
     }
 }
 

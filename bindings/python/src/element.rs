@@ -2,6 +2,7 @@
 
 use cushare::{ElementType, Layout};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 
 use crate::convert::{Bad, FromPy};
@@ -44,6 +45,16 @@ pub const FOREIGN_ORDER: &str = "has a foreign byte order: convert it with .asty
 impl Element {
     pub fn of(ty: ElementType) -> &'static Self {
         ALL.iter().find(|element| element.ty == ty).expect("the table has every element type")
+    }
+
+    /// There is none for bfloat16.
+    pub fn numpy_dtype(&self, py: Python<'_>) -> PyResult<Option<&'static Py<PyAny>>> {
+        static DTYPES: [PyOnceLock<Py<PyAny>>; ALL.len()] = [const { PyOnceLock::new() }; ALL.len()];
+        if self.kind.is_none() {
+            return Ok(None);
+        }
+        let make = || interpreter::call_in(py, "numpy", "dtype", (self.name,)).map(Bound::unbind);
+        DTYPES[self.ty as usize].get_or_try_init(py, make).map(Some)
     }
 
     pub fn of_kind(kind: char, size: usize) -> Option<&'static Self> {
@@ -100,9 +111,4 @@ impl FromPy for &'static Element {
 pub fn layout(value: &Bound<'_, PyAny>) -> Result<Layout, Bad> {
     let element: &Element = values::field(value, "Layout", "element")?;
     Ok(Layout { element: element.ty, shape: values::field(value, "Layout", "shape")? })
-}
-
-/// As in `float32[3, 128]`.
-pub fn show(layout: &Layout) -> String {
-    format!("{}{:?}", Element::of(layout.element).name, layout.shape)
 }

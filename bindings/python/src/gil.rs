@@ -6,23 +6,26 @@
 //! Note [The sanitizer takes the GIL]: compute-sanitizer collects Python backtraces inside driver calls, while it holds
 //! the driver's locks. A thread that entered the driver with the GIL would deadlock with it, so there no call keeps it.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
+use cushare::ffi::{CallbackError, Cause};
 use cushare::{CudaError, Result};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::scopes::TaskStreams;
-use crate::{errors, turnstile};
+use crate::{errors, interpreter, turnstile};
 
 thread_local! {
     /// Whether the core is running directly beneath `hold`. The stable ABI cannot ask whether the GIL is held.
     static HOLDING: Cell<bool> = const { Cell::new(false) };
-    /// The exception from a callback or a signal handler, on its way through the core.
-    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+    /// The exception that has ended this thread's wait, on its way out of the core.
+    static FROM_SIGNAL_HANDLER: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
 /// The only thread on which Python runs signal handlers.
@@ -90,7 +93,7 @@ pub fn instant<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> Py
     }
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => Ok(value),
-        outcome => unusual(py, outcome, None),
+        outcome => finish(py, outcome),
     }
 }
 
@@ -139,44 +142,65 @@ pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
     py.detach(|| SameThread(marked(false, { work }.0))).0
 }
 
-/// Runs Python code for the core, and keeps its exception for `finish`.
-pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), String> {
-    marked(false, || {
-        Python::attach(|py| {
-            work(py).map_err(|error| {
-                let text = error.to_string();
-                RAISED.set(Some(error));
-                text
-            })
+/// A callback's exception, on its way through the core to whichever caller it fails.
+struct Thrown {
+    error: PyErr,
+    is_interruption: bool,
+}
+
+impl Cause for Thrown {
+    fn is_interruption(&self) -> bool {
+        self.is_interruption
+    }
+}
+
+/// Runs Python code for the core, on any thread.
+pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), CallbackError> {
+    let call = |py: Python<'_>| {
+        work(py).map_err(|error| {
+            // Showing an exception can run Python code. See Note [Daemon threads at exit].
+            let text = interpreter::call_in(py, "builtins", "str", (error.value(py),));
+            let kind = error.get_type(py).qualname().map(|name| name.to_string()).unwrap_or_default();
+            let reason = format!("{kind}: {}", text.map(|text| text.to_string()).unwrap_or_default());
+            // KeyboardInterrupt and SystemExit are no failure of the body's, and must not be caught as one.
+            let is_interruption = !error.is_instance_of::<PyException>(py);
+            CallbackError::Failed { reason, thrown: Some(Arc::new(Thrown { error, is_interruption })) }
         })
-    })
+    };
+    let exiting = || Err(CallbackError::Failed { reason: "the interpreter is shutting down".to_owned(), thrown: None });
+    marked(false, || Python::try_attach(call).unwrap_or_else(exiting))
+}
+
+/// Runs the handlers of any signals that have come, and says whether one raised an exception.
+fn run_signal_handlers() -> bool {
+    let raised = marked(false, || Python::try_attach(|py| py.check_signals().err())).flatten();
+    let was_raised = raised.is_some();
+    if was_raised {
+        FROM_SIGNAL_HANDLER.set(raised);
+    }
+    was_raised
 }
 
 #[inline]
 fn finish<T>(py: Python<'_>, outcome: thread::Result<Result<T>>) -> PyResult<T> {
-    match (outcome, RAISED.take()) {
+    match (outcome, FROM_SIGNAL_HANDLER.take()) {
         (Ok(Ok(value)), None) => Ok(value),
-        (outcome, raised) => unusual(py, outcome, raised),
+        (_, Some(raised)) => Err(raised),
+        (Ok(Err(error)), None) => Err(to_exception(py, &error)),
+        (Err(panic), None) => Err(errors::from_panic(py, &*panic)),
     }
 }
 
 #[cold]
-fn unusual<T>(py: Python<'_>, outcome: thread::Result<Result<T>>, raised: Option<PyErr>) -> PyResult<T> {
-    match (outcome, raised) {
-        // KeyboardInterrupt and SystemExit are no failure of the body's, and must not be caught as one.
-        (_, Some(raised)) if !raised.is_instance_of::<PyException>(py) => Err(raised),
-        (Ok(Err(CudaError::Interrupted(_))), Some(raised)) => Err(raised),
-        // A body that failed only under capture has been run directly.
-        (Ok(Ok(value)), _) => Ok(value),
-        (Ok(Err(error)), cause) => {
-            let error = errors::from_core(py, &error);
-            if cause.is_some() {
-                error.set_cause(py, cause);
-            }
-            Err(error)
-        }
-        (Err(panic), _) => Err(errors::from_panic(py, &*panic)),
+fn to_exception(py: Python<'_>, error: &CudaError) -> PyErr {
+    let exception = errors::from_core(py, error);
+    let cause = cushare::ffi::thrown_by_callback(error);
+    match cause.as_deref().and_then(|cause| (cause as &dyn Any).downcast_ref::<Thrown>()) {
+        Some(thrown) if thrown.is_interruption => return thrown.error.clone_ref(py),
+        Some(thrown) => exception.set_cause(py, Some(thrown.error.clone_ref(py))),
+        None => {}
     }
+    exception
 }
 
 fn this_thread() -> usize {
@@ -204,7 +228,7 @@ pub fn install(module: &Bound<'_, PyModule>) -> PyResult<()> {
     cushare::ffi::set_wait_hooks(cushare::ffi::WaitHooks {
         detach: |work| waiting(work),
         interruptible: || this_thread() == MAIN_THREAD.load(Ordering::Relaxed),
-        interrupted: || call_back(|py| py.check_signals()).is_err(),
+        interrupted: run_signal_handlers,
     });
     module.setattr("_panic", wrap_pyfunction!(_panic, module)?)
 }

@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use crate::array::Array;
 use crate::convert::{Bad, FromPy};
 use crate::element::Element;
-use crate::{dlpack, errors, interpreter};
+use crate::{dlpack, errors, interpreter, overlap};
 
 /// `Py_buffer`. It joined the stable ABI in Python 3.11, so PyO3 hides it from a wheel that also serves 3.10, where
 /// the struct and its functions are the same.
@@ -46,7 +46,6 @@ impl RawBuffer {
 const STRIDES_AND_FORMAT: c_int = 0x1c;
 
 unsafe extern "C" {
-    fn PyObject_CheckBuffer(object: *mut PyObject) -> c_int;
     fn PyObject_GetBuffer(object: *mut PyObject, view: *mut RawBuffer, flags: c_int) -> c_int;
     fn PyBuffer_Release(view: *mut RawBuffer);
     pub fn PyBuffer_FillInfo(
@@ -77,7 +76,7 @@ impl Export {
     pub fn of(value: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         // SAFETY: the GIL is held, the object is live, and a successful call fills the struct.
         unsafe {
-            if PyObject_CheckBuffer(value.as_ptr()) == 0 {
+            if !interpreter::has_buffer_protocol(value) {
                 return Ok(None);
             }
             let mut raw = Box::<RawBuffer>::new_zeroed();
@@ -116,7 +115,7 @@ pub fn number(value: &Bound<'_, PyAny>) -> Option<(&'static Element, u64)> {
     // SAFETY: the GIL is held, and the object is live. A successful call fills the struct, which stays in place until
     // it is released. With no dimensions, the export is one item.
     unsafe {
-        if PyObject_CheckBuffer(value.as_ptr()) == 0 {
+        if !interpreter::has_buffer_protocol(value) {
             return None;
         }
         if PyObject_GetBuffer(value.as_ptr(), raw.as_mut_ptr(), STRIDES_AND_FORMAT) != 0 {
@@ -169,7 +168,7 @@ pub struct Readable {
     pub array: Array,
     /// A dense copy, for an array that cannot be used where it lies. Its room is reserved early, when failing is easy.
     staging: Option<Vec<u8>>,
-    _owner: Owner,
+    owner: Owner,
 }
 
 impl FromPy for Readable {
@@ -190,7 +189,7 @@ impl FromPy for Readable {
                 }
             },
         };
-        let mut this = Self { array, staging: None, _owner: owner };
+        let mut this = Self { array, staging: None, owner };
         if this.array.strides.is_some() {
             this.stage(value.py())?;
         }
@@ -204,6 +203,15 @@ impl Readable {
         let nbytes = self.array.nbytes;
         let no_room = || errors::named(py, "OutOfMemoryError", format!("no room for a dense copy of {nbytes} bytes"));
         self.staging.get_or_insert_default().try_reserve_exact(nbytes).map_err(|_| no_room())
+    }
+
+    /// For an array that is read after an `await`. DLPack does not stop a library from moving it meanwhile.
+    pub fn copy_if_movable(&mut self, py: Python<'_>) -> PyResult<()> {
+        if let Owner::Capsule(_) = self.owner {
+            self.stage(py)?;
+            self.bytes();
+        }
+        Ok(())
     }
 
     pub fn bytes(&mut self) -> &[u8] {
@@ -226,7 +234,7 @@ impl FromPy for Writable {
         if inner.array.readonly {
             return Err(Bad::says("is read-only: pass a writable array, such as np.empty(shape, dtype)"));
         }
-        if inner.array.may_overlap_itself() {
+        if overlap::within(&inner.array).map_err(|error| errors::from_core(value.py(), &error))? {
             return Err(Bad::says("has elements that share memory, so it cannot be written in place"));
         }
         Ok(Self(inner))
@@ -246,6 +254,11 @@ impl AsRef<Array> for Writable {
 }
 
 impl Writable {
+    /// Whether its library refuses to move it meanwhile, as the buffer protocol demands.
+    pub fn is_held_in_place(&self) -> bool {
+        matches!(self.0.owner, Owner::Export(_))
+    }
+
     /// The caller sees to it that no other slice of the same memory is in use.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let Readable { array, staging, .. } = &mut self.0;

@@ -24,6 +24,10 @@ pub const NEIGHBOURS: &str = "cushare._neighbours";
 pub struct Producers(Vec<(Arc<Stream>, Arc<Stream>)>);
 
 impl Producers {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub fn follow_our_work(&self) -> cushare::Result<()> {
         self.0.iter().try_for_each(|(theirs, ours)| theirs.wait_stream(ours))

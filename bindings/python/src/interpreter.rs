@@ -77,6 +77,16 @@ pub fn imported_as<'py>(name: &Bound<'py, PyString>) -> PyResult<Option<Bound<'p
     PyErr::take(name.py()).map_or(Ok(found), Err)
 }
 
+/// It is true of NumPy's arrays and numbers, which run no Python code when they are read.
+#[inline]
+pub fn has_buffer_protocol(value: &Bound<'_, PyAny>) -> bool {
+    unsafe extern "C" {
+        fn PyObject_CheckBuffer(object: *mut PyObject) -> std::ffi::c_int;
+    }
+    // SAFETY: the GIL is held, and the object is live.
+    unsafe { PyObject_CheckBuffer(value.as_ptr()) != 0 }
+}
+
 /// An attribute that may be missing, or be a property.
 pub fn attribute<'py>(object: &Bound<'py, PyAny>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
     match call_in(object.py(), "builtins", "getattr", (object, name)) {

@@ -10,7 +10,7 @@ use crate::array::Array;
 use crate::convert::{Given, ToPy};
 use crate::generated::{Lease, Pipeline};
 use crate::host::{Readable, Writable};
-use crate::{element, errors, gil, pinned};
+use crate::{errors, gil, pinned, scopes};
 
 /// A lease's signature, and its pipeline: the collector would otherwise clear a body that the lease can still call.
 pub type Held = OnceLock<(Signature, Py<Pipeline>)>;
@@ -23,6 +23,9 @@ pub struct Acquired {
 
 impl ToPy for Acquired {
     fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        if scopes::is_in_event_loop(py)? {
+            gil::hold_plain(py, || cushare::ffi::tie_to_event_loop(&self.lease))?;
+        }
         let lease = Lease { inner: self.lease.into(), state: (self.signature, self.pipeline).into() };
         Ok(Bound::new(py, lease)?.into_any())
     }
@@ -34,7 +37,6 @@ fn require_layout(py: Python<'_>, place: &str, array: &Array, wanted: Option<&La
     match given.as_ref().zip(wanted).filter(|(given, wanted)| given != wanted) {
         None => Ok(()),
         Some((given, wanted)) => {
-            let (given, wanted) = (element::show(given), element::show(wanted));
             Err(errors::invalid(py, format!("{place} is {given}, but the lane was acquired for {wanted}")))
         }
     }
@@ -48,14 +50,14 @@ impl Lease {
 
 #[pymethods]
 impl Lease {
-    /// An input's pinned memory as a NumPy array, to fill in place. Do not use it once the lease is closed.
+    /// Pinned memory for an input as a NumPy array, to fill before each `submit`. It starts as zeros.
     #[pyo3(signature = (index = Given::MISSING), text_signature = "($self, index=0)")]
     fn input<'py>(&self, py: Python<'py>, index: Given) -> PyResult<Bound<'py, PyAny>> {
         let index = index.read_or("Lease.input: `index`", 0)?;
         pinned::as_array(&gil::hold(py, || self.inner.pinned_input(index))?.to_py(py)?, &self.signature().inputs[index])
     }
 
-    /// Waits for an output, and gives its pinned memory as a NumPy array. Do not use it once the lease is closed.
+    /// Waits for an output, and gives it as a NumPy array in pinned memory.
     #[pyo3(signature = (index = Given::MISSING), text_signature = "($self, index=0)")]
     fn output<'py>(&self, py: Python<'py>, index: Given) -> PyResult<Bound<'py, PyAny>> {
         let index = index.read_or("Lease.output: `index`", 0)?;

@@ -12,6 +12,7 @@ mod errors;
 mod gil;
 mod host;
 mod interpreter;
+mod overlap;
 mod turnstile;
 mod values;
 
@@ -22,14 +23,18 @@ mod dlpack;
 mod element;
 mod export;
 mod import;
+mod inputs;
 mod kernel;
 mod lease;
 mod logging;
 mod memory;
-mod own_tasks;
 mod pinned;
 mod pipeline;
+mod results;
+mod run;
+mod run_many;
 mod scopes;
+mod spec;
 
 #[allow(clippy::complexity, clippy::style, clippy::empty_docs, reason = "one template for all calls")]
 mod generated {
@@ -45,6 +50,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     scopes::register(module)?;
     context_block::install(module.py())?;
     aio::register(module)?;
+    spec::register(module)?;
     logging::install(module)?;
     gil::install(module)?;
     module.setattr("_version", env!("CARGO_PKG_VERSION"))

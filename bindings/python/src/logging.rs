@@ -1,4 +1,4 @@
-//! Sends the core's warnings to the logger `cushare`.
+//! Sends the core's warnings, and the progress of its long calls, to the logger `cushare`.
 //!
 //! A warning can come from a destructor or from a thread that must not wait for the GIL, so a thread of our own
 //! delivers it. An exit handler joins that thread before the interpreter shuts down; later warnings are dropped.
@@ -12,7 +12,7 @@ use cushare::ffi as sdk;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
-use crate::interpreter;
+use crate::{gil, interpreter};
 
 /// How many warnings can wait for the GIL. `stats()` counts the failures behind any that are dropped.
 const BACKLOG: usize = 1024;
@@ -32,10 +32,14 @@ fn at_home() -> bool {
     HOME.compare_exchange(0, here, Ordering::Relaxed, Ordering::Relaxed).err().is_none_or(|home| home == here)
 }
 
+fn log(py: Python<'_>, level: &str, text: String) -> PyResult<()> {
+    let logger = interpreter::call_in(py, "logging", "getLogger", ("cushare",))?;
+    interpreter::call(&logger.getattr(level)?, ("%s", text)).map(drop)
+}
+
 fn deliver(text: String) {
     Python::attach(|py| {
-        let logger = interpreter::call_in(py, "logging", "getLogger", ("cushare",));
-        if let Err(error) = logger.and_then(|logger| logger.call_method1("warning", ("%s", text))) {
+        if let Err(error) = log(py, "warning", text) {
             error.write_unraisable(py, None);
         }
     });
@@ -44,6 +48,10 @@ fn deliver(text: String) {
 struct ToLogging;
 
 impl sdk::Logger for ToLogging {
+    fn info(&self, text: String) -> Result<(), sdk::CallbackError> {
+        gil::call_back(|py| log(py, "info", text))
+    }
+
     fn warn(&self, text: String) -> Result<(), sdk::CallbackError> {
         if !at_home() {
             return Ok(());

@@ -80,8 +80,7 @@ pub fn covering(py: Python<'_>, call: &str, nbytes: usize, dtype: Given, shape: 
     match gil::hold_plain(py, || layout.nbytes())? {
         covered if covered == nbytes => Ok(layout),
         covered => {
-            let shown = element::show(&layout);
-            Err(errors::invalid(py, format!("{call}: {shown} takes {covered} bytes, but the buffer has {nbytes}")))
+            Err(errors::invalid(py, format!("{call}: {layout} takes {covered} bytes, but the buffer has {nbytes}")))
         }
     }
 }

@@ -1,100 +1,18 @@
-//! Requests made of arrays, whose dtypes and shapes are their signature.
+//! Making a pipeline, and its calls that take layouts rather than data.
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use cushare::{Layout, Lease, Result, Signature};
+use cushare::ffi::{PipelineExt, PipelineOptions};
+use cushare::{Layout, Signature};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
-use smallvec::{SmallVec, smallvec};
+use pyo3::{PyTraverseError, PyVisit};
 
-use crate::array::Array;
-use crate::convert::{self, Bad, FromPy, Given};
+use crate::callback::Callback;
+use crate::convert::{Bad, FromPy, Given, Several, ToPy};
 use crate::generated::Pipeline;
-use crate::host::{Readable, Writable};
+use crate::host::Readable;
 use crate::lease::Acquired;
-use crate::{aio, element, errors, gil, own_tasks, values};
-
-/// One thing, or a tuple or list of them.
-pub struct Several<T> {
-    pub items: SmallVec<[T; 1]>,
-    pub listed: bool,
-}
-
-impl<T: FromPy> FromPy for Several<T> {
-    #[inline]
-    fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-        let listed = value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>();
-        Ok(Self { items: if listed { Vec::from_py(value)?.into() } else { smallvec![T::from_py(value)?] }, listed })
-    }
-}
-
-impl<T: AsRef<Array>> Several<T> {
-    pub fn arrays(&self) -> impl Iterator<Item = &Array> {
-        self.items.iter().map(AsRef::as_ref)
-    }
-
-    pub fn require_numbers(&self, py: Python<'_>, call: &str, name: &str) -> PyResult<()> {
-        match self.arrays().all(|array| array.element.is_some()) {
-            true => Ok(()),
-            false => Err(errors::invalid(py, format!("{call}: `{name}` must hold numbers: view structs as np.uint8"))),
-        }
-    }
-
-    /// After `require_numbers`.
-    fn layouts(&self) -> Vec<Layout> {
-        self.arrays().filter_map(Array::layout).collect()
-    }
-}
-
-impl Several<Writable> {
-    /// The memory of each array that has any, in order of address. It fails if two overlap.
-    pub fn spans(&self, py: Python<'_>, call: &str) -> PyResult<SmallVec<[Range<usize>; 2]>> {
-        let mut spans: SmallVec<[_; 2]> = self.arrays().map(Array::span).filter(|span| !span.is_empty()).collect();
-        spans.sort_unstable_by_key(|span| span.start);
-        match spans.is_sorted_by(|lower, upper| lower.end <= upper.start) {
-            true => Ok(spans),
-            false => Err(errors::invalid(py, format!("{call}: the arrays of `out` overlap: give each its own memory"))),
-        }
-    }
-}
-
-/// A request's arrays. Every input is copied in before any output is written, so they may share memory.
-struct Request {
-    inputs: Several<Readable>,
-    outputs: Several<Writable>,
-}
-
-impl Request {
-    #[inline]
-    fn read(call: &str, request: &Bound<'_, PyAny>, out: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let inputs: Several<Readable> = convert::read(request, format_args!("{call}: `request`"))?;
-        let outputs: Several<Writable> = convert::read(out, format_args!("{call}: `out`"))?;
-        inputs.require_numbers(out.py(), call, "request")?;
-        outputs.require_numbers(out.py(), call, "out")?;
-        if outputs.listed {
-            outputs.spans(out.py(), call)?;
-        }
-        Ok(Self { inputs, outputs })
-    }
-
-    fn signature(&self) -> Signature {
-        Signature { inputs: self.inputs.layouts(), outputs: self.outputs.layouts() }
-    }
-
-    fn submit(&mut self, lease: &Lease) -> Result<()> {
-        self.inputs
-            .items
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(index, input)| lease.write_input(index, input.bytes()))?;
-        lease.submit()
-    }
-
-    fn collect(&mut self, lease: &Lease) -> Result<()> {
-        let mut outputs = self.outputs.items.iter_mut().enumerate();
-        outputs.try_for_each(|(index, out)| lease.read_output(index, out.bytes_mut()).map(|()| out.finish()))
-    }
-}
+use crate::{aio, element, gil, values};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
@@ -120,38 +38,82 @@ fn signature(call: &str, request: Given, out: Given, keep_on_device: Given) -> P
 
 #[pymethods]
 impl Pipeline {
-    /// Runs one request, waits for it, and returns `out`.
-    ///
-    /// Each of `request` and `out` is an array in host memory, or a tuple of them. They may share memory.
-    fn run<'py>(&self, request: &Bound<'py, PyAny>, out: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let mut request = Request::read("Pipeline.run", request, &out)?;
-        gil::release(out.py(), || {
-            own_tasks::check(&self.inner, false)?;
-            let lease = self.inner.lease(request.signature(), false)?;
-            request.submit(&lease)?;
-            lease.synchronize()?;
-            request.collect(&lease)
-        })?;
-        Ok(out)
+    #[new]
+    #[pyo3(
+        signature = (
+            context, body, lanes = Given::MISSING, max_input_bytes = Given::MISSING, max_output_bytes = Given::MISSING,
+            graphs = Given::MISSING, max_graphs = Given::MISSING, capture_on_demand = Given::MISSING,
+            lane_timeout_ms = Given::MISSING, max_packed_requests = Given::MISSING, name = Given::MISSING, *,
+            inputs = Given::MISSING, outputs = Given::MISSING, max_sizes = Given::MISSING, min_sizes = Given::MISSING,
+            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING,
+        ),
+        text_signature = "(context, body, lanes=8, max_input_bytes=None, max_output_bytes=None, graphs=True, \
+            max_graphs=256, capture_on_demand=True, lane_timeout_ms=None, max_packed_requests=0, name='pipeline', *, \
+            inputs=None, outputs=None, max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None)"
+    )]
+    #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's PipelineOptions")]
+    fn new(
+        py: Python<'_>,
+        context: Given,
+        body: Given,
+        lanes: Given,
+        max_input_bytes: Given,
+        max_output_bytes: Given,
+        graphs: Given,
+        max_graphs: Given,
+        capture_on_demand: Given,
+        lane_timeout_ms: Given,
+        max_packed_requests: Given,
+        name: Given,
+        inputs: Given,
+        outputs: Given,
+        max_sizes: Given,
+        min_sizes: Given,
+        max_packed_rows: Given,
+        max_waiting: Given,
+    ) -> PyResult<Self> {
+        let context: Arc<cushare::Context> = context.read("Pipeline: `context`")?;
+        let body: Arc<Callback> = body.read("Pipeline: `body`")?;
+        let options = PipelineOptions {
+            inputs: inputs.read_or("Pipeline: `inputs`", None)?.unwrap_or_default(),
+            outputs: outputs.read_or("Pipeline: `outputs`", None)?.unwrap_or_default(),
+            max_sizes: max_sizes.read_or("Pipeline: `max_sizes`", None)?,
+            min_sizes: min_sizes.read_or("Pipeline: `min_sizes`", None)?,
+            max_packed_requests: max_packed_requests.read_or("Pipeline: `max_packed_requests`", 0)?,
+            max_packed_rows: max_packed_rows.read_or("Pipeline: `max_packed_rows`", None)?,
+            max_waiting: max_waiting.read_or("Pipeline: `max_waiting`", None)?,
+            lanes: lanes.read_or("Pipeline: `lanes`", 8)?,
+            max_input_bytes: max_input_bytes.read_or("Pipeline: `max_input_bytes`", None)?,
+            max_output_bytes: max_output_bytes.read_or("Pipeline: `max_output_bytes`", None)?,
+            graphs: graphs.read_or("Pipeline: `graphs`", true)?,
+            max_graphs: max_graphs.read_or("Pipeline: `max_graphs`", 256)?,
+            capture_on_demand: capture_on_demand.read_or("Pipeline: `capture_on_demand`", true)?,
+            lane_timeout_ms: lane_timeout_ms.read_or("Pipeline: `lane_timeout_ms`", None)?,
+            name: name.read_or("Pipeline: `name`", "pipeline".to_owned())?,
+        };
+        let made = Self::wrap(gil::release(py, || cushare::Pipeline::with_options(&context, options, body.clone()))?);
+        made.state.adopt(body);
+        Ok(made)
     }
 
-    /// Like `run`, without blocking a thread. Cancelling loses no lane, and leaves `out` untouched.
-    ///
-    /// The request is read when it gets a lane, so do not change it before the result has come.
-    fn run_async<'py>(
-        this: Py<Self>,
-        request: &Bound<'py, PyAny>,
-        out: Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut request) = (out.py(), Request::read("Pipeline.run_async", request, &out)?);
-        let out = out.unbind();
-        aio::coroutine(py, async move {
-            let _counted = own_tasks::count(&this.get().inner);
-            let lease = this.get().inner.lease_async(request.signature(), false).await?;
-            gil::waiting(|| request.submit(&lease))?;
-            lease.finished().await?;
-            request.collect(&lease).map(|()| out)
-        })
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.state.traverse(&visit)
+    }
+
+    fn __clear__(&self) {
+        self.state.clear();
+    }
+
+    /// The declared inputs, if there are any.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.inner.inputs().to_py(py)
+    }
+
+    /// The declared outputs, if there are any.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.inner.outputs().to_py(py)
     }
 
     /// Waits for a free lane. Callers are served in order. With `keep_on_device`, outputs are not copied back.
@@ -169,9 +131,8 @@ impl Pipeline {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (signature, keep) = signature("Pipeline.acquire", request, out, keep_on_device)?;
         let (py, inner) = (this.py(), &this.get().inner);
-        let lease =
-            gil::hold(py, || own_tasks::check(inner, false).and_then(|()| inner.lease(signature.clone(), keep)))?;
-        convert::ToPy::to_py(Acquired { lease, signature, pipeline: this.unbind() }, py)
+        let lease = gil::hold(py, || inner.lease(signature.clone(), keep))?;
+        Acquired { lease, signature, pipeline: this.unbind() }.to_py(py)
     }
 
     /// Like `acquire`, without blocking a thread. Cancelling loses no lane.
@@ -188,7 +149,6 @@ impl Pipeline {
         let (signature, keep) = signature("Pipeline.acquire_async", request, out, keep_on_device)?;
         let (py, pipeline) = (this.py(), this.unbind());
         aio::coroutine(py, async move {
-            let _counted = own_tasks::count(&pipeline.get().inner);
             let lease = pipeline.get().inner.lease_async(signature.clone(), keep).await?;
             Ok(Acquired { lease, signature, pipeline })
         })
@@ -201,6 +161,6 @@ impl Pipeline {
     )]
     fn warm_up(&self, py: Python<'_>, request: Given, out: Given, keep_on_device: Given) -> PyResult<()> {
         let (signature, keep) = signature("Pipeline.warm_up", request, out, keep_on_device)?;
-        gil::release(py, || own_tasks::check(&self.inner, true).and_then(|()| self.inner.warm_up(&signature, keep)))
+        gil::release(py, || self.inner.warm_up(&signature, keep))
     }
 }

@@ -143,7 +143,7 @@ fn variable(py: Python<'_>) -> &(Py<PyAny>, Py<PyAny>) {
 
 /// Importing asyncio takes longer than importing this package, so that is left to those who use it.
 #[inline]
-fn is_in_event_loop(py: Python<'_>) -> PyResult<bool> {
+pub fn is_in_event_loop(py: Python<'_>) -> PyResult<bool> {
     static RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     if RUNNING_LOOP.get(py).is_none()
         && let Some(events) = interpreter::imported_as(intern!(py, "asyncio.events"))?

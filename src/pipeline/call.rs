@@ -1,0 +1,202 @@
+//! The path of every request, from any language, blocking or not: check it, queue it, and wait for its results.
+//!
+//! With declared arrays a request becomes a job, which owns a copy of its inputs, and the core runs it. Without them
+//! the body must run on the caller's thread, so the caller claims a lane, and starts its request itself.
+
+use super::executor::Run;
+use super::job::{Job, Outcome, Reply};
+use super::metrics::Arrival;
+use super::plan::Plan;
+use super::planner::Extent;
+use super::queue::Admission;
+use super::request::{Input, Output, Request};
+use super::scheduler::{Flight, HeldLane, Pack, Scheduler};
+use super::waiting::{self, BatchGuard, Receipt};
+use crate::base::{heap, wait};
+use crate::error::{CudaError, Result};
+use futures_channel::oneshot::Receiver;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Roughly what the results of one request take beside their data, in allocations that cannot fail gracefully.
+const BOOKKEEPING_BYTES: usize = 512;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caller {
+    /// Its thread is free to do the work, and to wait for the GPU.
+    Blocking,
+    Async,
+}
+
+/// A run that a caller has started on a lane of its own.
+pub(super) enum Started<'a> {
+    Held(HeldLane, Run, Arrival),
+    /// The core has taken it over.
+    Watched(Receipt<'a>),
+}
+
+/// The results of one request.
+pub(super) enum Finished {
+    /// A blocking caller reads them from the lane, which saves a copy.
+    OnLane(HeldLane, Run),
+    Copied(Vec<Output>),
+}
+
+impl<'a> Started<'a> {
+    /// Has the core see the run to its end, so that the lane comes back whether or not this caller does.
+    pub(super) fn hand_over(self, scheduler: &'a Arc<Scheduler>) -> Self {
+        let Self::Held(lane, run, arrival) = self else { return self };
+        let (reply, receiver) = Reply::new(arrival);
+        Flight { lane, run, replies: vec![reply] }.watch();
+        Self::Watched(Receipt::for_started_run(scheduler, receiver))
+    }
+
+    /// Waits on this thread, though not so long that a signal's handler would have to run. Returns whether that did.
+    pub(super) fn wait_in_place(&mut self) -> Result<bool> {
+        match self {
+            Self::Held(lane, ..) => lane.settle(wait::time_before_interrupts()),
+            Self::Watched(_) => Ok(false),
+        }
+    }
+
+    pub(super) async fn finish(mut self, scheduler: &'a Arc<Scheduler>, caller: Caller) -> Result<Finished> {
+        if caller == Caller::Async || !self.wait_in_place()? {
+            self = self.hand_over(scheduler);
+        }
+        match self {
+            Self::Held(lane, run, arrival) => {
+                scheduler.metrics.record_run(run.summary, [arrival]);
+                Ok(Finished::OnLane(lane, run))
+            }
+            Self::Watched(receipt) => receipt.await.map(Finished::Copied),
+        }
+    }
+}
+
+impl Finished {
+    pub(super) fn into_outputs(self) -> Outcome {
+        match self {
+            Self::OnLane(lane, run) => lane.scheduler.executor.scatter(&lane, &run).remove(0),
+            Self::Copied(outputs) => Ok(outputs),
+        }
+    }
+
+    /// Lends out the bytes of an output that has come to the host.
+    pub(super) fn read<T>(&self, index: usize, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        match self {
+            Self::OnLane(lane, run) => {
+                Ok(lane.memory.host_output.view(|all| read(&all[run.plan.outputs[index].clone()])))
+            }
+            Self::Copied(outputs) => outputs[index].bytes().map(read),
+        }
+    }
+}
+
+/// Checks a request against the declared arrays, bar its values.
+fn measure(scheduler: &Scheduler, request: &mut Request) -> Result<Extent> {
+    scheduler.executor.planner.check_arrays(request)?;
+    scheduler.executor.planner.measure(request, scheduler.options())
+}
+
+fn make_job(scheduler: &Scheduler, mut request: Request, arrival: Arrival) -> Result<(Job, Receiver<Outcome>)> {
+    let extent = measure(scheduler, &mut request)?;
+    let Request { inputs, outputs, keep_on_device } = request;
+    let inputs = inputs.into_iter().map(Input::into_owned).collect::<Result<_>>()?;
+    let request = Request { inputs, outputs, keep_on_device };
+    // The copy is what is checked, since another thread could change the caller's array.
+    scheduler.executor.planner.declaration.check_values(&request)?;
+    let (reply, receiver) = Reply::new(arrival);
+    Ok((Job { request, extent, reply }, receiver))
+}
+
+fn plan_undeclared(scheduler: &Scheduler, request: &Request) -> Result<Plan> {
+    scheduler.executor.planner.check_arrays(request)?;
+    scheduler.executor.planner.plan_unpacked(request, &Default::default(), scheduler.options())
+}
+
+async fn start_on_caller<'a>(
+    scheduler: &'a Arc<Scheduler>,
+    request: &Request<'_>,
+    arrival: Arrival,
+    admission: Admission,
+) -> Result<Started<'a>> {
+    let plan = plan_undeclared(scheduler, request)?;
+    let rows = std::iter::once(plan.first_extent());
+    let mut lane = waiting::claim(scheduler, waiting::any_lane(), admission).await?;
+    let run = wait::detached(|| scheduler.executor.run(&mut lane, plan, &[request], rows))?;
+    Ok(Started::Held(lane, run, arrival))
+}
+
+pub(super) async fn serve(scheduler: &Arc<Scheduler>, request: Request<'_>, caller: Caller) -> Result<Finished> {
+    let arrival = Arrival::now();
+    if !scheduler.is_declared() {
+        return start_on_caller(scheduler, &request, arrival, Admission::New).await?.finish(scheduler, caller).await;
+    }
+    let job = make_job(scheduler, request, arrival)?;
+    let (mut receipts, packs) = waiting::join(scheduler, [job], Admission::New)?;
+    // A lane was free, so no one was waiting, and the pack is this request alone.
+    for pack in packs {
+        match caller {
+            Caller::Async => pack.start_without_blocking(),
+            Caller::Blocking => {
+                if let Some(flight) = pack.start() {
+                    flight.wait();
+                }
+            }
+        }
+    }
+    receipts.remove(0).await.map(Finished::Copied)
+}
+
+/// Says which request of many an error is about.
+pub(super) fn name_request(index: usize, error: CudaError) -> CudaError {
+    let locate = |cause| format!("request {index} of the batch: {cause}");
+    match error {
+        CudaError::InvalidArgument(cause) => CudaError::InvalidArgument(locate(cause)),
+        CudaError::TooLarge(cause) => CudaError::TooLarge(locate(cause)),
+        other => other,
+    }
+}
+
+/// Serves many requests. All are checked before any starts, and the results come all together or not at all.
+pub(super) async fn serve_many(scheduler: &Arc<Scheduler>, mut requests: Vec<Request<'_>>) -> Result<Vec<Vec<Output>>> {
+    let arrival = Arrival::now();
+    heap::require_room(requests.len(), BOOKKEEPING_BYTES)?;
+    for (index, request) in requests.iter_mut().enumerate() {
+        let checked = match scheduler.is_declared() {
+            true => {
+                measure(scheduler, request).and_then(|_| scheduler.executor.planner.declaration.check_values(request))
+            }
+            false => plan_undeclared(scheduler, request).map(drop),
+        };
+        checked.map_err(|error| name_request(index, error))?;
+    }
+    let _batch = BatchGuard::new(scheduler);
+    let options = scheduler.options();
+    let per_pack = if scheduler.is_declared() { options.max_packed_requests.max(1) } else { 1 };
+    // A pack for each lane, and one more, so that a lane which comes free finds a full one.
+    let most_pending = (options.lanes + 1) * per_pack;
+
+    let mut results = heap::with_capacity(requests.len())?;
+    let mut requests = requests.into_iter();
+    let mut pending = VecDeque::new();
+    let mut admission = Admission::New;
+    loop {
+        if requests.len() == 0 || pending.len() + per_pack > most_pending {
+            let Some(oldest) = pending.pop_front() else { return Ok(results) };
+            let finished = Started::finish(oldest, scheduler, Caller::Async).await;
+            results
+                .push(finished.and_then(Finished::into_outputs).map_err(|error| name_request(results.len(), error))?);
+            continue;
+        }
+        if scheduler.is_declared() {
+            let jobs = requests.by_ref().take(per_pack).map(|request| make_job(scheduler, request, arrival));
+            let (receipts, packs) = waiting::join(scheduler, jobs.collect::<Result<Vec<_>>>()?, admission)?;
+            pending.extend(receipts.into_iter().map(Started::Watched));
+            packs.into_iter().for_each(Pack::start_without_blocking);
+        } else if let Some(request) = requests.next() {
+            pending.push_back(start_on_caller(scheduler, &request, arrival, admission).await?.hand_over(scheduler));
+        }
+        admission = Admission::Continuing;
+    }
+}

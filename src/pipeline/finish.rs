@@ -1,0 +1,60 @@
+//! Tells when a pipeline that takes no new request has served those that it had.
+
+use super::holders;
+use super::scheduler::Scheduler;
+use crate::error::Result;
+use std::sync::Arc;
+use std::time::Instant;
+
+#[derive(PartialEq)]
+pub(super) enum Remaining {
+    Nothing,
+    /// Requests are running, or will run.
+    Work,
+    /// Requests wait, and leases hold every lane.
+    WorkBehindLeases,
+    /// Only callers that have long been absent. They are still served if they come back: see Note [Absent callers].
+    AbsentCallers,
+}
+
+pub(super) struct Finishing {
+    pub(super) scheduler: Arc<Scheduler>,
+    last_work: Instant,
+}
+
+impl Finishing {
+    pub(super) fn begin(scheduler: Arc<Scheduler>) -> Self {
+        scheduler.queue.finish();
+        Self { scheduler, last_work: Instant::now() }
+    }
+
+    /// Open leases are not waited for. They go on working, as they do after `close`.
+    pub(super) fn remaining(&mut self) -> Remaining {
+        let backlog = self.scheduler.queue.backlog();
+        let leased = self.scheduler.holders.count();
+        let is_running = backlog.lanes_out > leased;
+        if is_running {
+            self.last_work = Instant::now();
+            return Remaining::Work;
+        }
+        let has_stalled = self.last_work.elapsed() >= holders::PATIENCE;
+        match (backlog.in_line, backlog.absent + backlog.batches) {
+            (0, 0) => Remaining::Nothing,
+            _ if !has_stalled => Remaining::Work,
+            (0, _) => Remaining::AbsentCallers,
+            _ => Remaining::WorkBehindLeases,
+        }
+    }
+
+    /// Whether there is nothing more to wait for. With nothing left at all, the idle lanes are freed.
+    pub(super) fn is_over(&self, remaining: Remaining) -> Result<bool> {
+        match remaining {
+            Remaining::Nothing => {
+                self.scheduler.close();
+                Ok(true)
+            }
+            Remaining::AbsentCallers => Ok(true),
+            Remaining::Work | Remaining::WorkBehindLeases => self.scheduler.check().map(|()| false),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What a pipeline has served, and how long that took.
+
+use crate::error::{CudaError, Result};
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::time::Instant;
+
+const SECONDS: [f64; 19] = [
+    1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+];
+const REQUESTS: [f64; 11] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0];
+
+/// How many observations fell in each of a series of ranges.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Histogram {
+    /// The upper end of each range, which belongs to it.
+    pub bounds: Vec<f64>,
+    /// A count for each range, and a last one for all that lay above them.
+    pub counts: Vec<usize>,
+    /// The sum of the observations.
+    pub sum: f64,
+    /// How many there were.
+    pub count: usize,
+}
+
+impl Histogram {
+    fn new(bounds: &[f64]) -> Self {
+        Self { bounds: bounds.to_vec(), counts: vec![0; bounds.len() + 1], sum: 0.0, count: 0 }
+    }
+
+    fn observe(&mut self, value: f64, times: usize) {
+        self.counts[self.bounds.partition_point(|&bound| bound < value)] += times;
+        self.sum += value * times as f64;
+        self.count += times;
+    }
+}
+
+/// What a pipeline has served since it was made. Leases and warming up are left out.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PipelineMetrics {
+    /// Requests that the GPU has served.
+    pub requests: usize,
+    /// The runs on a lane that served them.
+    pub packs: usize,
+    /// Those requests' own rows.
+    pub rows: usize,
+    /// Rows that rounding up added.
+    pub spare_rows: usize,
+    /// The share of the rows run that were requests' own, from 0 to 1.
+    pub fill: f64,
+    /// Requests that wait for a lane now.
+    pub waiting: usize,
+    /// Requests whose callers gave up before they had a result.
+    pub cancelled: usize,
+    /// Failed calls, by the name of the error, such as `Timeout`.
+    pub errors: HashMap<String, usize>,
+    /// The seconds from a request's arrival until it had a lane.
+    pub queue_time: Histogram,
+    /// The seconds from a request's arrival until its results were ready.
+    pub latency: Histogram,
+    /// The requests in each pack.
+    pub pack_size: Histogram,
+    /// Graphs held now, by all lanes.
+    pub graphs: usize,
+    /// The lanes' own device memory. What the body and its graphs allocate is not counted.
+    pub device_bytes: usize,
+    /// The lanes' pinned host memory.
+    pub pinned_bytes: usize,
+}
+
+/// Requests that came in one call.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) at: Instant,
+    pub(super) requests: usize,
+}
+
+impl Arrival {
+    pub(super) fn now() -> Self {
+        Self { at: Instant::now(), requests: 1 }
+    }
+}
+
+/// One run on a lane.
+#[derive(Clone, Copy)]
+pub(super) struct RunSummary {
+    pub(super) started: Instant,
+    pub(super) rows: usize,
+    pub(super) spare_rows: usize,
+}
+
+pub(super) struct Recorder(Mutex<PipelineMetrics>);
+
+impl Recorder {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(PipelineMetrics {
+            requests: 0,
+            packs: 0,
+            rows: 0,
+            spare_rows: 0,
+            fill: 1.0,
+            waiting: 0,
+            cancelled: 0,
+            errors: HashMap::new(),
+            queue_time: Histogram::new(&SECONDS),
+            latency: Histogram::new(&SECONDS),
+            pack_size: Histogram::new(&REQUESTS),
+            graphs: 0,
+            device_bytes: 0,
+            pinned_bytes: 0,
+        }))
+    }
+
+    /// Notes a run that has just finished, and served these requests.
+    pub(super) fn record_run(&self, run: RunSummary, served: impl IntoIterator<Item = Arrival>) {
+        let now = Instant::now();
+        let mut metrics = self.0.lock();
+        let mut requests = 0;
+        for arrival in served {
+            metrics.queue_time.observe((run.started - arrival.at).as_secs_f64(), arrival.requests);
+            metrics.latency.observe((now - arrival.at).as_secs_f64(), arrival.requests);
+            requests += arrival.requests;
+        }
+        if requests > 0 {
+            metrics.requests += requests;
+            metrics.packs += 1;
+            metrics.rows += run.rows;
+            metrics.spare_rows += run.spare_rows;
+            metrics.pack_size.observe(requests as f64, 1);
+        }
+    }
+
+    pub(super) fn record_cancellation(&self) {
+        self.0.lock().cancelled += 1;
+    }
+
+    /// Counts a call's error, if it has one, and passes its result on.
+    pub(super) fn count_error<T>(&self, result: Result<T>) -> Result<T> {
+        // In a forked child the lock may be held for ever. See Note [After a fork].
+        if let Err(error) = &result
+            && !matches!(error, CudaError::Forked(_))
+        {
+            *self.0.lock().errors.entry(error.kind().to_owned()).or_default() += 1;
+        }
+        result
+    }
+
+    /// Without the figures that describe the present.
+    pub(super) fn totals(&self) -> PipelineMetrics {
+        let mut metrics = self.0.lock().clone();
+        if metrics.rows + metrics.spare_rows > 0 {
+            metrics.fill = metrics.rows as f64 / (metrics.rows + metrics.spare_rows) as f64;
+        }
+        metrics
+    }
+}

@@ -1,0 +1,20 @@
+//! A pipeline's settings, once its builder has checked them and filled in the defaults.
+
+use std::time::Duration;
+
+/// The limit on a request's inputs, and on its outputs, where nothing else gives one.
+pub(super) const DEFAULT_BYTES: usize = 1 << 20;
+
+pub(super) struct Options {
+    pub(super) lanes: usize,
+    pub(super) max_input_bytes: usize,
+    pub(super) max_output_bytes: usize,
+    pub(super) graphs: bool,
+    pub(super) max_graphs: usize,
+    pub(super) capture_on_demand: bool,
+    pub(super) lane_timeout: Option<Duration>,
+    pub(super) max_packed_requests: usize,
+    pub(super) max_packed_rows: Option<usize>,
+    pub(super) max_waiting: Option<usize>,
+    pub(super) name: String,
+}

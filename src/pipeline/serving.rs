@@ -1,0 +1,344 @@
+//! The public face of a pipeline. Each way of running it is a thin form of the one path in `call`.
+
+use super::batch::{self, Batch};
+use super::call::{self, Caller};
+use super::declaration::Declaration;
+use super::finish::{Finishing, Remaining};
+use super::lease::{Lease, LonePlan};
+use super::metrics::{PipelineMetrics, Recorder};
+use super::plan::{self, Signature};
+use super::queue::Admission;
+use super::request::{Input, Output, Request};
+use super::scheduler::Scheduler;
+use super::spec::ArraySpec;
+use super::{waiting, warm_up};
+use crate::base::layout::{Element, Layout};
+use crate::base::{heap, process, slot::Slot, wait};
+use crate::context::Context;
+use crate::error::{Result, bail};
+use crate::stream::{capture, poller};
+use smallvec::SmallVec;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, sync::Arc};
+
+/// Serves requests of any size from many threads and tasks, on a few lanes, with a cached graph for each shape.
+///
+/// Callers wait in one queue. With declared arrays and `max_packed_requests`, a lane that comes free takes all who
+/// wait and fit, and runs them as one pack.
+///
+/// The first time that a lane meets a shape, it calls the body and runs the work directly. The second time it does so
+/// again, and then calls the body once more under stream capture. From then on that shape is one graph launch.
+pub struct Pipeline {
+    pub(super) scheduler: Slot<Arc<Scheduler>>,
+    pub(super) declaration: Arc<Declaration>,
+    pub(super) metrics: Arc<Recorder>,
+    /// What all the lanes hold on the device, and again in pinned memory.
+    pub(super) lane_bytes: usize,
+    pub(super) label: String,
+}
+
+/// What a pipeline has done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PipelineStats {
+    /// How many lanes it has.
+    pub lanes: usize,
+    /// Lanes that are free now.
+    pub idle_lanes: usize,
+    /// Callers that wait for a lane now.
+    pub waiting: usize,
+    /// Requests that had to wait for a lane.
+    pub lane_waits: usize,
+    /// Graphs held now, by all lanes.
+    pub graphs: usize,
+    /// Runs served by a graph.
+    pub graph_hits: usize,
+    /// Runs served by calling the body.
+    pub graph_misses: usize,
+    /// Graphs made.
+    pub captures: usize,
+    /// Captures that failed or were spoiled. Such a shape runs directly, and is tried again later.
+    pub failed_captures: usize,
+    /// Why the latest of those failed.
+    pub last_capture_failure: Option<String>,
+    /// Graphs dropped to make room.
+    pub evictions: usize,
+}
+
+fn total_bytes(layouts: &[Layout]) -> Result<usize> {
+    layouts.iter().try_fold(0usize, |total, layout| Ok(total.saturating_add(layout.nbytes()?)))
+}
+
+impl Pipeline {
+    async fn serve_as(&self, request: Request<'_>, caller: Caller) -> Result<call::Finished> {
+        call::serve(&*self.scheduler.borrow()?, request, caller).await
+    }
+
+    /// Blocks on one call, and counts its error.
+    fn block_on<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let scheduler = self.scheduler.borrow()?;
+        self.metrics.count_error(waiting::block_on(&scheduler, waiting::any_lane(), call))
+    }
+
+    /// Runs one request, waits for it, and gives its results.
+    pub fn serve(&self, request: Request) -> Result<Vec<Output>> {
+        self.block_on(async { self.serve_as(request, Caller::Blocking).await?.into_outputs() })
+    }
+
+    /// Like [`Self::serve`], without blocking a thread. Dropping the future cancels the request.
+    pub async fn serve_async(&self, request: Request<'_>) -> Result<Vec<Output>> {
+        let finished = self.serve_as(request, Caller::Async).await;
+        self.metrics.count_error(finished.and_then(call::Finished::into_outputs))
+    }
+
+    /// Like [`Self::serve`], with the bytes of each result written to one of `results`, which is untouched on an error.
+    ///
+    /// The request must say what it [expects](Request::expecting).
+    pub fn serve_into(&self, request: Request, results: &mut [&mut [u8]]) -> Result<()> {
+        self.block_on(self.serve_into_as(request, results, Caller::Blocking))
+    }
+
+    async fn serve_into_as(&self, request: Request<'_>, results: &mut [&mut [u8]], caller: Caller) -> Result<()> {
+        let Some(layouts) = request.outputs.as_ref().filter(|layouts| layouts.len() == results.len()) else {
+            bail!(InvalidArgument, "the request must expect one output for each of the {} results", results.len());
+        };
+        for (layout, result) in layouts.iter().zip(&*results) {
+            plan::check_flat("result", result, layout.nbytes()?)?;
+        }
+        let finished = self.serve_as(request.keep_on_device(false), caller).await?;
+        for (index, result) in results.iter_mut().enumerate() {
+            finished.read(index, |bytes| result.copy_from_slice(bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Runs many requests, and gives the results of each, in order. All are checked before any starts.
+    ///
+    /// They join the queue a few packs at a time, so other callers are served meanwhile.
+    pub fn serve_many(&self, requests: Vec<Request>) -> Result<Vec<Vec<Output>>> {
+        self.block_on(async { call::serve_many(&*self.scheduler.borrow()?, requests).await })
+    }
+
+    /// Like [`Self::serve_many`], without blocking a thread. Dropping the future cancels the requests.
+    pub async fn serve_many_async(&self, requests: Vec<Request<'_>>) -> Result<Vec<Vec<Output>>> {
+        self.metrics.count_error(call::serve_many(&*self.scheduler.borrow()?, requests).await)
+    }
+
+    async fn run_as<T: Element, U: Element>(
+        &self,
+        request: &[T],
+        shape: &[usize],
+        out: &mut [U],
+        caller: Caller,
+    ) -> Result<()> {
+        let mut signature = Signature::simple::<T, U>(shape, request.len(), out.len());
+        if !self.declaration.outputs.is_empty() {
+            signature.outputs = vec![Layout::of::<U>(&[out.len()])];
+        }
+        let request = Request::new([Input::of(request, shape)]).expecting(signature.outputs);
+        self.serve_into_as(request, &mut [bytemuck::cast_slice_mut(out)], caller).await
+    }
+
+    /// Runs one request of this shape, and waits for it.
+    ///
+    /// Unless it is declared, the output has the same shape if it has as many elements, and is flat otherwise.
+    pub fn run<T: Element, U: Element>(&self, request: &[T], shape: &[usize], out: &mut [U]) -> Result<()> {
+        self.block_on(self.run_as(request, shape, out, Caller::Blocking))
+    }
+
+    /// Runs one request of one input and one output without blocking a thread. Dropping the future is safe.
+    pub async fn run_async<T: Element, U: Element>(&self, request: &[T], shape: &[usize], out: &mut [U]) -> Result<()> {
+        self.metrics.count_error(self.run_as(request, shape, out, Caller::Async).await)
+    }
+
+    /// Runs one request and waits for it. Its inputs lie end to end in `request`, and its outputs in `result`.
+    pub fn run_bytes(&self, mut request: &[u8], mut result: &mut [u8], signature: &Signature) -> Result<()> {
+        self.block_on(async {
+            plan::check_flat("request", request, total_bytes(&signature.inputs)?)?;
+            plan::check_flat("result", result, total_bytes(&signature.outputs)?)?;
+            plan::check_apart(request, result)?;
+            let mut inputs = Vec::with_capacity(signature.inputs.len());
+            for layout in &signature.inputs {
+                let bytes = request.split_off(..layout.nbytes()?).expect("the sizes were checked");
+                inputs.push(Input::from_bytes(bytes, layout.clone()));
+            }
+            let mut results = SmallVec::<[_; 2]>::new();
+            for layout in &signature.outputs {
+                results.push(result.split_off_mut(..layout.nbytes()?).expect("the sizes were checked"));
+            }
+            let request = Request::new(inputs).expecting(signature.outputs.clone());
+            self.serve_into_as(request, &mut results, Caller::Blocking).await
+        })
+    }
+
+    /// Runs many requests, spread over the lanes, and gives each its result.
+    pub fn run_many(&self, requests: &[&[u8]], results: &mut [&mut [u8]], batch: &Batch) -> Result<()> {
+        self.block_on(async { batch::run(&*self.scheduler.borrow()?, requests, results, batch).await })
+    }
+
+    /// Like [`Self::run_many`], for requests that lie end to end in one buffer, and results in another.
+    pub fn run_many_bytes(&self, mut requests: &[u8], mut results: &mut [u8], batch: &Batch) -> Result<()> {
+        let sizes = batch.sizes()?;
+        plan::check_flat("buffer of requests", requests, sizes.clone().map(|size| size.0).sum())?;
+        plan::check_flat("buffer of results", results, sizes.clone().map(|size| size.1).sum())?;
+        plan::check_apart(requests, results)?;
+        let mut inputs = heap::with_capacity(sizes.len())?;
+        let mut outputs = heap::with_capacity(sizes.len())?;
+        for (bytes_in, bytes_out) in sizes {
+            inputs.extend(requests.split_off(..bytes_in));
+            outputs.extend(results.split_off_mut(..bytes_out));
+        }
+        self.run_many(&inputs, &mut outputs, batch)
+    }
+
+    /// Waits for a free lane. Callers are served in order. With `keep_on_device`, outputs are not copied back.
+    pub fn lease(&self, signature: Signature, keep_on_device: bool) -> Result<Lease> {
+        let scheduler = self.scheduler.borrow()?;
+        waiting::block_on(&scheduler, waiting::any_lane(), lease(&scheduler, signature, keep_on_device))
+    }
+
+    /// Like [`Self::lease`], without blocking a thread. Dropping the future loses no lane.
+    pub fn lease_async(
+        &self,
+        signature: Signature,
+        keep_on_device: bool,
+    ) -> impl Future<Output = Result<Lease>> + Send + use<> {
+        let scheduler = self.scheduler.get();
+        async move { lease(&scheduler?, signature, keep_on_device).await }
+    }
+
+    /// Runs a request of zeros on every lane, and captures its graph.
+    pub fn warm_up(&self, signature: &Signature, keep_on_device: bool) -> Result<()> {
+        let scheduler = self.scheduler.borrow()?;
+        let lone = LonePlan::new(&scheduler, signature.clone(), keep_on_device)?;
+        warm_up::plan(&scheduler, &lone.plan, std::iter::once(lone.rows))
+    }
+
+    /// Warms every lane up for each shape that `run_many` would meet in `batch`.
+    pub fn warm_up_many(&self, batch: &Batch) -> Result<()> {
+        warm_up::batch(&*self.scheduler.borrow()?, batch)
+    }
+
+    /// Warms every lane up for every size that the declared arrays and packing can produce, and logs its progress.
+    pub fn warm_up_all(&self) -> Result<()> {
+        warm_up::all(&*self.scheduler.borrow()?)
+    }
+
+    /// Its context.
+    pub fn context(&self) -> Result<Arc<Context>> {
+        Ok(Arc::new(Context::of(self.scheduler.borrow()?.executor.planner.context.clone())))
+    }
+
+    /// The declared inputs, if there are any.
+    pub fn inputs(&self) -> Vec<ArraySpec> {
+        self.declaration.inputs.clone()
+    }
+
+    /// The declared outputs, if there are any.
+    pub fn outputs(&self) -> Vec<ArraySpec> {
+        self.declaration.outputs.clone()
+    }
+
+    /// The largest size of each named axis that has one.
+    pub fn max_sizes(&self) -> HashMap<String, usize> {
+        self.declaration.max_sizes.clone().into_iter().collect()
+    }
+
+    /// What its lanes and graphs have done so far.
+    pub fn stats(&self) -> Result<PipelineStats> {
+        let scheduler = self.scheduler.borrow()?;
+        let counters = &scheduler.executor.program.counters;
+        let backlog = scheduler.queue.backlog();
+        let evictions = counters.evictions.load(Relaxed);
+        let captures = counters.captures.load(Relaxed);
+        let last_capture_failure = counters.last_failure.lock().clone();
+        Ok(PipelineStats {
+            lanes: scheduler.options().lanes,
+            idle_lanes: backlog.idle_lanes,
+            waiting: backlog.in_line + backlog.absent,
+            lane_waits: scheduler.lane_waits.load(Relaxed),
+            graphs: captures.saturating_sub(evictions),
+            graph_hits: counters.hits.load(Relaxed),
+            graph_misses: counters.misses.load(Relaxed),
+            captures,
+            failed_captures: counters.failed_captures.load(Relaxed),
+            last_capture_failure,
+            evictions,
+        })
+    }
+
+    /// What it has served so far, and how long that took. It still answers once the pipeline is closed.
+    pub fn metrics(&self) -> Result<PipelineMetrics> {
+        if process::forked() {
+            return Err(process::forked_error());
+        }
+        let mut metrics = self.metrics.totals();
+        if let Ok(stats) = self.stats() {
+            metrics.waiting = stats.waiting;
+            metrics.graphs = stats.graphs;
+            metrics.device_bytes = self.lane_bytes;
+            metrics.pinned_bytes = self.lane_bytes;
+        }
+        Ok(metrics)
+    }
+
+    /// There is none if the pipeline is closed already.
+    fn begin_finishing(&self) -> Result<Option<Finishing>> {
+        if process::forked() {
+            return Err(process::forked_error());
+        }
+        if capture::is_inside_body() {
+            bail!(InvalidArgument, "a pipeline's body cannot finish a pipeline, since that waits for the body");
+        }
+        Ok(self.scheduler.get().ok().map(Finishing::begin))
+    }
+
+    /// Refuses new requests, waits until those that it has are served, and closes.
+    pub fn finish(&self) -> Result<()> {
+        let Some(mut finishing) = self.begin_finishing()? else { return Ok(()) };
+        let scheduler = finishing.scheduler.clone();
+        let blocked = scheduler.holders.block_this_thread();
+        wait::until(|| {
+            let remaining = finishing.remaining();
+            if let (Remaining::WorkBehindLeases, Some(blocked)) = (&remaining, &blocked) {
+                blocked.check(waiting::any_lane())?;
+            }
+            finishing.is_over(remaining)
+        })?;
+        self.scheduler.close();
+        Ok(())
+    }
+
+    /// Like [`Self::finish`], without blocking a thread.
+    pub async fn finish_async(&self) -> Result<()> {
+        let Some(mut finishing) = self.begin_finishing()? else { return Ok(()) };
+        let is_over = move || {
+            let remaining = finishing.remaining();
+            finishing.is_over(remaining)
+        };
+        poller::when(Ok(is_over)).await?;
+        self.scheduler.close();
+        Ok(())
+    }
+
+    /// Drops the body and the lanes. Running requests finish, and waiting ones get an error.
+    pub fn close(&self) {
+        if let Ok(scheduler) = self.scheduler.get() {
+            self.scheduler.close();
+            scheduler.close();
+        }
+    }
+}
+
+async fn lease(scheduler: &Arc<Scheduler>, signature: Signature, keep_on_device: bool) -> Result<Lease> {
+    let lone = LonePlan::new(scheduler, signature, keep_on_device)?.require_outputs()?;
+    let lane = waiting::claim(scheduler, waiting::any_lane(), Admission::New).await?;
+    Ok(Lease::new(lane, lone))
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Pipeline({}{})", self.label, self.scheduler.state())
+    }
+}
