@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import cushare
+from cushare import ArraySpec
 from cushare._worker import Worker
 from support import PATIENCE, elsewhere, ints, live, on_threads, own_process, same
 
@@ -104,6 +105,57 @@ def test_packed_requests_come_with_their_offsets(torch, serve):
             same(out, [request.sum() for request in requests])
         assert pipeline.stats().graph_hits > 0
         assert pipeline.run(ints(5), np.empty((), np.int64)) == 10
+
+
+@gpu
+def test_results_need_no_out_and_no_declaration(serve):
+    with serve(lambda values: (values[::2].half(), values.sum()), lanes=2) as pipeline:
+        for turn in range(8):
+            for count in (5, 8):
+                halves, total = pipeline.run(ints(count, turn))
+                assert (halves.dtype, total.dtype) == (np.float16, np.int64)
+                same(halves, ints(count, turn)[::2])
+                same(total, ints(count, turn).sum())
+        stats = pipeline.stats()
+    assert stats.graph_hits > 0 and stats.failed_captures == 0, stats.last_capture_failure
+
+
+@gpu
+def test_an_output_axis_that_no_input_has_comes_from_the_result(serve):
+    arrays = {"inputs": [ArraySpec("values", np.int32, ["n"])], "outputs": [ArraySpec("twice", np.int32, ["m"])]}
+    with serve(lambda values: values.repeat(2), lanes=1, **arrays) as pipeline:
+        for count in (3, 3, 3, 4):
+            same(pipeline.run(ints(count)), np.tile(ints(count), 2))
+
+
+def packed_arrays(*names):
+    return {
+        "inputs": [ArraySpec(name, np.int32, ["rows"]) for name in names],
+        "outputs": [ArraySpec("result", np.int32, ["rows"])],
+        "max_sizes": {"rows": 64},
+        "max_packed_requests": 4,
+    }
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["function", "module"])
+def test_a_packing_function_gets_positions_if_it_asks(torch, serve, kind):
+    class Numbering(torch.nn.Module):
+        def forward(self, values, offsets, positions):
+            return values * 100 + positions
+
+    function = Numbering().eval() if kind == "module" else Numbering().forward
+    with serve(function, lanes=1, **packed_arrays("values")) as pipeline:
+        for lengths in [(3, 5), (5, 3), (1, 7), (8,)]:
+            for result, length in zip(pipeline.run_many([ints(n, 1) for n in lengths]), lengths, strict=True):
+                same(result, ints(length, 1) * 100 + ints(length))
+        assert pipeline.stats().graph_hits > 0
+
+
+@gpu
+def test_an_input_may_itself_be_named_positions(serve):
+    with serve(lambda values, positions, offsets: values + positions, **packed_arrays("a", "b")) as pipeline:
+        same(pipeline.run((ints(3), ints(3, 10))), [10, 12, 14])
 
 
 def replay_beside_reused_memory(torch, serve):

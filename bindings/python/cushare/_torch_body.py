@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import cushare
 from cushare._torch_memory import Pool, reserve_workspaces
@@ -43,7 +44,7 @@ class Body:
                 reserve_workspaces(self._device)
             if lane.is_capturing or self._stateless:
                 stack.enter_context(self._pool_of(lane).in_use())
-            _deliver(self._call_function(lane), lane)
+            _deliver(_result_list(self._call_function(lane)), lane)
         if lane.is_capturing and self._pool_of(lane).streams() - {handle}:
             raise cushare.WrongStreamError(
                 "the function used a stream of its own, so a graph could leave that work out: keep to the current one"
@@ -79,7 +80,7 @@ def _signature_of(function: Callable[..., object]) -> inspect.Signature:
 
 def _tensor(buffer: cushare.Buffer) -> torch.Tensor:
     # A stream of -1 asks for no ordering: the lane orders its own buffers.
-    return torch.from_dlpack(buffer.__dlpack__(stream=-1))
+    return from_dlpack(buffer.__dlpack__(stream=-1))
 
 
 def _layout(index: int, result: torch.Tensor) -> cushare.Layout:
@@ -90,11 +91,16 @@ def _layout(index: int, result: torch.Tensor) -> cushare.Layout:
     return cushare.Layout(element, tuple(result.shape))
 
 
-def _deliver(returned: object, lane: cushare.Lane) -> None:
-    results = [*returned] if isinstance(returned, tuple | list) else [returned]
-    for index, result in enumerate(results):
+def _result_list(returned: object) -> list[torch.Tensor]:
+    results = []
+    for index, result in enumerate(returned if isinstance(returned, tuple | list) else [returned]):
         if not isinstance(result, torch.Tensor):
             raise cushare.InvalidArgumentError(f"result {index} is a {type(result).__name__}: return tensors")
+        results.append(result)
+    return results
+
+
+def _deliver(results: list[torch.Tensor], lane: cushare.Lane) -> None:
     if not lane.has_output_layouts:
         lane.set_output_layouts([_layout(index, result) for index, result in enumerate(results)])
 

@@ -1,0 +1,309 @@
+"""What `cushare.transformers` makes of a model's folder, against what sentence-transformers makes of it."""
+
+import importlib
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import cushare
+from support import on_threads, python
+from transformers_support import (
+    LIMIT,
+    WIDTH,
+    close,
+    encode,
+    encode_with_types,
+    hf,
+    random_model,
+    save_with_tokenizer,
+    served,
+    st,
+    torch,
+)
+
+modules = importlib.import_module("sentence_transformers.sentence_transformer.modules")
+
+TEXTS = ["a cat", "Rail Delays continue", "", "ab cd", "far too long " * 40]
+FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+
+
+def write(path, contents):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(contents))
+
+
+def edit(path, **changes):
+    write(path, {**(json.loads(path.read_text()) if path.exists() else {}), **changes})
+
+
+def hub_folder(folder, modes=("mean",), *, dense=False, family="bert", limit=40):
+    """A folder as sentence-transformers 2 wrote them, which is how most are on the Hub."""
+    save_with_tokenizer(random_model(family), folder)
+    write(folder / "sentence_bert_config.json", {"max_seq_length": limit, "do_lower_case": False})
+    flags = {flag: mode in modes for mode, flag in FLAGS.items()}
+    write(folder / "1_Pooling/config.json", {"word_embedding_dimension": WIDTH, **flags})
+    parts = [("Transformer", ""), ("Pooling", "1_Pooling")]
+    if dense:
+        activation = "torch.nn.modules.activation.Tanh"
+        sizes = {"in_features": WIDTH * len(modes), "out_features": 24}
+        write(folder / "2_Dense/config.json", {**sizes, "bias": True, "activation_function": activation})
+        layer = torch.nn.ModuleDict({"linear": torch.nn.Linear(**sizes)})
+        torch.save(layer.state_dict(), folder / "2_Dense/pytorch_model.bin")
+        parts += [("Dense", "2_Dense"), ("Normalize", "3_Normalize")]
+    entries = [
+        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for index, (kind, path) in enumerate(parts)
+    ]
+    write(folder / "modules.json", entries)
+    return folder
+
+
+def sentence_model(folder, *steps, **options):
+    transformer = modules.Transformer(str(save_with_tokenizer(random_model(), folder / "plain")), max_seq_length=40)
+    return st.SentenceTransformer(modules=[transformer, *steps], device="cpu", **options)
+
+
+def saved(model, folder):
+    model.save(str(folder / "saved"), create_model_card=False)
+    return folder / "saved"
+
+
+def embed(folder, model=None, **options):
+    with served.pipeline(folder if model is None else model, **options) as pipeline:
+        return pipeline.run_many(encode(served.tokenizer(folder), TEXTS))
+
+
+def reference(folder, **options):
+    return st.SentenceTransformer(str(folder), device="cpu").encode(TEXTS, **options)
+
+
+@pytest.mark.parametrize("modes", [*([mode] for mode in FLAGS), ["mean", "cls", "max"]], ids="+".join)
+def test_the_pooling_of_a_folder_in_the_hubs_format_is_followed(tmp_path, modes):
+    hub_folder(tmp_path, modes)
+    close(embed(tmp_path), reference(tmp_path))
+
+
+@pytest.mark.parametrize("family", ["bert", "qwen3"])
+def test_dense_and_normalize_in_the_hubs_format_are_followed(tmp_path, family):
+    hub_folder(tmp_path, ["lasttoken"], dense=True, family=family)
+    close(embed(str(tmp_path)), reference(tmp_path))
+
+
+@pytest.mark.parametrize("modes", ["cls", "max", "lasttoken", ("mean", "cls")], ids=str)
+def test_the_pooling_of_a_folder_in_the_new_format_is_followed(tmp_path, modes):
+    folder = saved(sentence_model(tmp_path, modules.Pooling(WIDTH, modes)), tmp_path)
+    close(embed(folder), reference(folder))
+
+
+def test_a_chain_of_steps_is_followed_from_a_folder_and_from_a_loaded_model(tmp_path):
+    steps = [
+        modules.Pooling(WIDTH, "cls"),
+        modules.Normalize(),
+        modules.Dense(WIDTH, 48, activation_function=torch.nn.GELU()),
+        modules.Dropout(),
+        modules.Dense(48, 32, bias=False, activation_function=None),
+        modules.Normalize(),
+    ]
+    model = sentence_model(tmp_path, *steps, truncate_dim=20)
+    folder = saved(model, tmp_path)
+    expected = model.encode(TEXTS)
+    assert expected.shape == (len(TEXTS), 20)
+    close(embed(folder), expected)
+    close(embed(folder, model), expected)
+    assert np.array_equal(model.encode(TEXTS), expected)
+
+
+def test_a_plain_encoders_folder_is_pooled_as_sentence_transformers_would(tmp_path):
+    save_with_tokenizer(random_model("bert", hf.AutoModelForMaskedLM), tmp_path)
+    close(embed(tmp_path), reference(tmp_path))
+
+
+def test_options_replace_what_the_folder_says(tmp_path):
+    mean = hub_folder(tmp_path / "mean")
+    first = hub_folder(tmp_path / "cls", ["cls"])
+    close(embed(mean, pooling="cls", normalize=True), reference(first, normalize_embeddings=True))
+
+    dense = hub_folder(tmp_path / "dense", dense=True)
+    without_normalize = st.SentenceTransformer(str(dense), device="cpu")
+    del without_normalize[-1]
+    close(embed(dense, normalize=False), without_normalize.encode(TEXTS))
+    with pytest.raises(cushare.InvalidArgumentError, match=f"Dense takes {WIDTH} values, but the pooling gives"):
+        served.pipeline(dense, pooling=["mean", "max"])
+
+
+def test_a_reranker_gives_raw_scores_from_a_folder_and_from_a_loaded_model(tmp_path):
+    plain = random_model("bert", hf.AutoModelForSequenceClassification, num_labels=1)
+    model = st.CrossEncoder(str(save_with_tokenizer(plain, tmp_path / "plain")), device="cpu", max_length=30)
+    folder = saved(model, tmp_path)
+    pairs = [("a cat", "the cat sat"), ("a cat", "far too long " * 40), ("dogs " * 30, "b")]
+    expected = model.predict(pairs, activation_fn=torch.nn.Identity())[:, None]
+    for source in (folder, model):
+        with served.pipeline(source) as pipeline:
+            assert pipeline.max_sizes["tokens"] == 30
+            close(pipeline.run_many(encode_with_types(served.tokenizer(folder), pairs)), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "of_the_module", "of_the_tokenizer", "expected"),
+    [
+        ("bert", 40, 20, 40),
+        ("bert", None, 20, 20),
+        ("bert", None, 10**30, LIMIT),
+        ("bert", 1000, 20, LIMIT),
+        ("roberta", None, 10**30, LIMIT),
+    ],
+)
+def test_the_pipeline_and_the_tokenizer_share_the_limit(tmp_path, family, of_the_module, of_the_tokenizer, expected):
+    hub_folder(tmp_path, family=family, limit=of_the_module)
+    edit(tmp_path / "tokenizer_config.json", model_max_length=of_the_tokenizer)
+    with served.pipeline(tmp_path) as pipeline:
+        assert pipeline.max_sizes["tokens"] == len(served.tokenizer(tmp_path).encode("a " * 2000)) == expected
+
+
+def test_the_tokenizer_ignores_the_padding_and_the_limit_in_its_own_file(tmp_path):
+    hub_folder(tmp_path)
+    stored = served.tokenizer(tmp_path)
+    stored.enable_padding(length=16)
+    stored.enable_truncation(16)
+    stored.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = served.tokenizer(tmp_path)
+    lengths = on_threads(4, lambda _: [len(ids) for ids in encode(tokenizer, ["a", "a " * 100])])
+    assert lengths == [[3, 40]] * 4
+
+
+@pytest.mark.parametrize("lower_case", [False, True])
+def test_the_tokenizer_lowers_the_case_and_cuts_as_the_folder_says(tmp_path, lower_case):
+    hub_folder(tmp_path)
+    save_with_tokenizer(random_model(), tmp_path, do_lower_case=False)
+    edit(tmp_path / "tokenizer_config.json", truncation_side="left")
+    edit(tmp_path / "sentence_bert_config.json", do_lower_case=lower_case)
+    tokenizer = served.tokenizer(tmp_path)
+    assert (tokenizer.encode("Cat").ids == tokenizer.encode("cat").ids) == lower_case
+    close(embed(tmp_path), reference(tmp_path))
+
+
+CHAT = {"message": {"method": "forward", "method_output_name": "last_hidden_state"}}
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "complaint"),
+    [
+        ("config_sentence_transformers.json", {"prompts": {"q": "ask: "}, "default_prompt_name": "q"}, "'ask: '"),
+        ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "SparseEncoder"),
+        ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
+        ("1_Pooling/config.json", {"pooling_mode_attention": True}, "pooling_mode_attention"),
+        ("2_Dense/config.json", {"activation_function": "os.abort"}, "os.abort"),
+        ("2_Dense/config.json", {"use_residual": True}, "use_residual"),
+        ("3_Normalize/config.json", {"module_input_name": "token_embeddings"}, "token_embeddings"),
+        ("sentence_bert_config.json", {"modality_config": CHAT}, "modality_config"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
+        ("sentence_bert_config.json", {"config_args": {"is_decoder": True}}, "config_args"),
+        ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused_by_name(tmp_path, file, changes, complaint):
+    edit(hub_folder(tmp_path, dense=True) / file, **changes)
+    for load in (served.pipeline, served.tokenizer):
+        with pytest.raises(cushare.InvalidArgumentError, match=complaint):
+            load(tmp_path)
+
+
+def test_prompts_that_apply_only_when_asked_for_are_no_obstacle(tmp_path):
+    edit(hub_folder(tmp_path) / "config_sentence_transformers.json", prompts={"query": "ask: "})
+    close(embed(tmp_path), reference(tmp_path))
+
+
+def test_a_module_that_is_not_followed_is_refused_by_name(tmp_path):
+    model = sentence_model(tmp_path, modules.Pooling(WIDTH), modules.LayerNorm(WIDTH))
+    for source in (model, saved(model, tmp_path)):
+        with pytest.raises(cushare.InvalidArgumentError, match="LayerNorm"):
+            served.pipeline(source)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"type": "own.Pooling"}, "own.Pooling"),
+        ({"type": "sentence_transformers.models.Normalize", "path": "none"}, "of the modules"),
+        ({"path": "../elsewhere"}, "outside its folder"),
+        ({"path": None}, "malformed"),
+    ],
+)
+def test_a_wrong_list_of_modules_is_refused(tmp_path, changes, complaint):
+    transformer, pooling = json.loads((hub_folder(tmp_path) / "modules.json").read_text())
+    write(tmp_path / "modules.json", [transformer, {**pooling, **changes}])
+    with pytest.raises(cushare.InvalidArgumentError, match=complaint):
+        served.pipeline(tmp_path)
+
+
+def test_a_quantized_model_is_refused(tmp_path):
+    edit(hub_folder(tmp_path) / "config.json", quantization_config={"quant_method": "fp8"})
+    with pytest.raises(cushare.InvalidArgumentError, match="quantization_config"):
+        served.pipeline(tmp_path)
+
+
+def test_missing_weights_are_not_made_up(tmp_path):
+    edit(save_with_tokenizer(random_model(), tmp_path) / "config.json", architectures=["BertForTokenClassification"])
+    with pytest.raises(cushare.InvalidArgumentError, match=r"lacks 2 weights, such as `classifier.bias`"):
+        served.pipeline(tmp_path)
+
+
+def test_a_file_of_weights_cannot_run_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save(MakesAFolder(), hub_folder(tmp_path, dense=True) / "2_Dense/pytorch_model.bin")
+    with pytest.raises(pickle.UnpicklingError):
+        served.pipeline(tmp_path)
+    assert not (tmp_path / "made").exists()
+
+
+def test_missing_and_broken_files_are_named(tmp_path):
+    with pytest.raises(cushare.NotFoundError, match="no folder"):
+        served.pipeline(tmp_path / "absent")
+    with pytest.raises(cushare.NotFoundError, match="neither a folder nor a model"):
+        served.pipeline(str(tmp_path / "absent"))
+    with pytest.raises(cushare.NotFoundError, match=r"config.json"):
+        served.pipeline(tmp_path)
+
+    random_model().save_pretrained(tmp_path)
+    with pytest.raises(cushare.NotFoundError, match="has no tokenizer"):
+        served.tokenizer(tmp_path)
+    (hub_folder(tmp_path) / "1_Pooling/config.json").unlink()
+    with pytest.raises(cushare.NotFoundError, match="1_Pooling"):
+        served.pipeline(tmp_path)
+    (tmp_path / "modules.json").write_text("[{")
+    with pytest.raises(cushare.InvalidArgumentError, match=r"modules.json` is not valid JSON"):
+        served.pipeline(tmp_path)
+
+
+def test_a_folder_is_read_and_checked_with_no_driver_and_without_sentence_transformers(tmp_path):
+    code = """
+import sys, torch
+import cushare.transformers
+from cushare._models import check, forward, loading
+model = loading.load(sys.argv[1], device=torch.device("cpu"))
+check.check_packing(forward.PackedModel(model), model)
+print(model.width, len(cushare.transformers.tokenizer(sys.argv[1]).encode("a")), "sentence_transformers" in sys.modules)
+try:
+    cushare.transformers.tokenizer("never/cached")
+except cushare.NotFoundError as error:
+    print(error)
+"""
+    settings = {"CUSHARE_DRIVER": str(tmp_path / "absent.so"), "HF_HUB_OFFLINE": "1"}
+    result = python("-c", code, hub_folder(tmp_path, dense=True), **settings)
+    assert result.stdout.startswith("24 3 False\n"), result.stderr
+    # Offline, a list of modules that is out of reach is not taken for one that does not exist.
+    assert "`modules.json` is neither cached" in result.stdout
