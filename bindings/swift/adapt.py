@@ -39,10 +39,12 @@ NAMES = {
     "Event.elapsedMs": "elapsedMs(to:)",
     "Event.handle": "handle",
     "Event.isDone": "isDone",
+    "Job.readOutput": "readOutput(request:output:into:)",
     "Kernel.handle": "handle",
     "Kernel.launchWith": "launch(grid:block:arguments:sharedBytes:)",
     "Kernel.name": "name",
     "Kernel.parameterSizes": "parameterSizes",
+    "Lane.hasOutputLayouts": "hasOutputLayouts",
     "Lane.index": "index",
     "Lane.input": "input",
     "Lane.inputs": "inputs",
@@ -50,6 +52,8 @@ NAMES = {
     "Lane.offsets": "offsets",
     "Lane.output": "output",
     "Lane.outputs": "outputs",
+    "Lane.positions": "positions",
+    "Lane.setOutputLayouts": "setOutputLayouts(_:)",
     "Lane.shape": "shape",
     "Lane.signature": "signature",
     "Lane.stream": "stream",
@@ -65,6 +69,10 @@ NAMES = {
     "PinnedBuffer.write": "writeBytes(_:)",
     "Pipeline.acquire": "acquire(_:keepOnDevice:)",
     "Pipeline.acquireAsync": "acquire(_:keepOnDevice:)",
+    "Pipeline.finishAsync": "finish()",
+    "Pipeline.inputs": "inputs",
+    "Pipeline.maxSizes": "maxSizes",
+    "Pipeline.outputs": "outputs",
     "Pipeline.runBytes": "runBytes(_:into:signature:)",
     "Pipeline.runManyBytes": "runManyBytes(_:into:batch:)",
     "Pipeline.warmUp": "warmUp(_:keepOnDevice:)",
@@ -84,7 +92,8 @@ NAMES = {
 
 # What Swift offers as closures instead, and the plumbing.
 INTERNAL = re.compile(
-    r"(Block|Body|Logger|TaskStreams)(Impl)?|CallbackError|Scope|\w+Scope|callPinned|setLogger|setTaskStreams"
+    r"(Block|Body|Cause|Logger|TaskStreams)(Impl)?|CallbackError|Scope|\w+Scope|callPinned|setLogger|setTaskStreams"
+    r"|Job|JobInput|JobRequest|Pipeline\.job"
     r"|\w+\.(scope|bind|uniffiCloneHandle)|(FfiConverter|[Uu]niffi)\w*"
 )
 
@@ -97,6 +106,10 @@ REPLACED = {
     "FfiConverterTypeCudaError",
     "FfiConverterTypeCudaError_lift",
     "FfiConverterTypeCudaError_lower",
+    "FfiConverterTypeRequestError",
+    "FfiConverterTypeRequestError_lift",
+    "FfiConverterTypeRequestError_lower",
+    "RequestError",
     "createWriter",
     "makeRustCall",
     "rustCall",
@@ -113,7 +126,7 @@ DECLARATION = re.compile(
     re.MULTILINE,
 )
 METHOD = re.compile(
-    r"^(?:open|public) (static )?func (\w+)\((.*?)\)(async )?(throws)? *(?:-> (\S+))? *\{", re.MULTILINE
+    r"^(?:open|public) (static )?func (\w+)\((.*?)\)(async )?(throws)? *(?:-> (.+?))? *\{", re.MULTILINE
 )
 LEADING_COMMENTS = re.compile(r"(?:^/\*\*\n(?: \*.*\n)+|^//.*\n)*\Z", re.MULTILINE)
 
@@ -245,8 +258,16 @@ def adapt(stock: str) -> str:
     text = edit(text, r"^( *)freeFunc: (\w+)_free_(\w+),", r"\1cancelFunc: \2_cancel_\3,\n\g<0>")
     # The body goes last, so that it can be a trailing closure.
     text = edit(text, r"body: Body, (.*)\)throws", r"\1, body: @escaping @Sendable (Lane) throws -> Void)throws")
+    # UniFFI makes a static method of every constructor but the first.
+    text = edit(
+        text,
+        r"static func withOptions\((.*), body: Body\)throws .*\n +return try +FfiConverterTypePipeline_lift\(",
+        r"convenience init(\1, body: @escaping @Sendable (Lane) throws -> Void)throws {\nself.init(unsafeFromHandle: ",
+    )
+    # An extension cannot add a stored property.
+    text = edit(text, r"^open class Pipeline: .*\n", r"\g<0>    let outputNames = OutputNames()\n")
     text = edit(text, r"Body_lower\(body\)", "Body_lower(ClosureBody(body))")
-    text = edit(text, r"(?<!func )FfiConverterTypeCudaError_lift", "liftCudaError")
+    text = edit(text, r"(?<!func )FfiConverterType(CudaError|RequestError)_lift", r"lift\1")
     text = edit(text, r"^ +\* .*", swift_spelling)
 
     parts = []

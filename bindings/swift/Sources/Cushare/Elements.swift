@@ -1,3 +1,5 @@
+import Foundation
+
 /// A type whose arrays move to and from the GPU as they lie in memory.
 ///
 /// `Int` is left out, so that an array literal cannot become 64-bit unnoticed. For `bfloat16` or a complex type,
@@ -19,6 +21,19 @@ extension Float16: CudaElement { public static var elementType: ElementType { .f
 extension Float: CudaElement { public static var elementType: ElementType { .float32 } }
 extension Double: CudaElement { public static var elementType: ElementType { .float64 } }
 
+extension ElementType {
+  /// The bytes that one element takes.
+  var size: Int {
+    switch self {
+    case .bool, .int8, .uint8: 1
+    case .int16, .uint16, .float16, .bfloat16: 2
+    case .int32, .uint32, .float32: 4
+    case .int64, .uint64, .float64, .complex64: 8
+    case .complex128: 16
+    }
+  }
+}
+
 extension Layout {
   /// The layout of an array of `type`, such as `Layout(Float.self, [rows, 128])`.
   public init(_ type: (some CudaElement).Type, _ shape: [Int]) {
@@ -39,6 +54,13 @@ extension Layout {
       guard !overflow else { throw CudaError(.tooLarge, "the size of the shape \(shape) overflows") }
       return product
     }
+  }
+
+  /// The size of an array in host memory, which must be small enough for one call to move.
+  func byteCount() throws -> Int {
+    let count = try elementCount()
+    try BorrowedBytes.check(count: count, stride: element.size)
+    return count * element.size
   }
 }
 
@@ -66,9 +88,21 @@ extension Array where Element: CudaElement {
   /// An array that `fill` writes in full, with no pass to zero it first.
   init(count: Int, filledBy fill: (UnsafeMutableRawBufferPointer) throws -> Void) throws {
     try BorrowedBytes.check(count: count, stride: MemoryLayout<Element>.stride)
+    let nbytes = count * MemoryLayout<Element>.stride
+    try requireHostMemory(nbytes)
     try self.init(unsafeUninitializedCapacity: count) { storage, initialized in
-      try fill(UnsafeMutableRawBufferPointer(start: storage.baseAddress, count: count * MemoryLayout<Element>.stride))
+      try fill(UnsafeMutableRawBufferPointer(start: storage.baseAddress, count: nbytes))
       initialized = count
     }
   }
+}
+
+/// Swift ends the process when an array cannot be allocated, so the room for a large one is tried first.
+private func requireHostMemory(_ nbytes: Int) throws {
+  guard nbytes >= 16 << 20 else { return }
+  let trial = mmap(nil, nbytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+  guard trial != MAP_FAILED else {
+    throw CudaError(.outOfMemory, "the host has no room for an array of \(nbytes) bytes: free memory, or move less")
+  }
+  munmap(trial, nbytes)
 }

@@ -1,7 +1,7 @@
 /// An array in host memory with its type and shape: one of the several inputs or outputs of a request.
 public struct HostArray: Sendable {
   public let layout: Layout
-  private let storage: any Storage
+  private var storage: any Storage
 
   /// Wraps `values` without copying them. The shape is flat unless given, and must cover them exactly.
   public init<Element: CudaElement>(_ values: [Element], shape: [Int]? = nil) throws {
@@ -12,14 +12,16 @@ public struct HostArray: Sendable {
     }
   }
 
-  init(bytes: [UInt8], layout: Layout) {
+  /// `storage` holds the array's bytes, whatever its own type.
+  init(storage: [some CudaElement], layout: Layout) {
     self.layout = layout
-    storage = bytes
+    self.storage = storage
   }
 
   /// Its elements, in row-major order. The type must be the layout's.
   public func values<Element: CudaElement>(as type: Element.Type = Element.self) throws -> [Element] {
     try layout.require(type, of: "the array")
+    if Swift.type(of: storage) == [Element].self, let values = storage as? [Element] { return values }
     return try withBytes { bytes in
       try Array(count: type.count(in: bytes.count)) { $0.copyMemory(from: bytes) }
     }
@@ -28,10 +30,27 @@ public struct HostArray: Sendable {
   func withBytes<Value>(_ body: (UnsafeRawBufferPointer) throws -> Value) throws -> Value {
     try storage.withBytes(body)
   }
+
+  mutating func overwrite(with fill: (UnsafeMutableRawBufferPointer) throws -> Void) throws {
+    try storage.withUnsafeMutableBytes(fill)
+  }
+
+  /// Its size. This throws if a struct that conforms to `CudaElement` is not the size of the type that it names.
+  func byteCount() throws -> Int {
+    let nbytes = try withBytes { $0.count }
+    guard try nbytes == layout.byteCount() else {
+      throw CudaError(
+        .invalidArgument,
+        "an array of \(layout.element) with the shape \(layout.shape) has \(nbytes) bytes, "
+          + "but each of its elements must take \(layout.element.size)")
+    }
+    return nbytes
+  }
 }
 
 private protocol Storage: Sendable {
   func withBytes<Value>(_ body: (UnsafeRawBufferPointer) throws -> Value) throws -> Value
+  mutating func withUnsafeMutableBytes<Value>(_ body: (UnsafeMutableRawBufferPointer) throws -> Value) rethrows -> Value
 }
 
 extension Array: Storage where Element: CudaElement {}

@@ -1,7 +1,7 @@
-// Typed requests through a pipeline. Each `run` blocks in synchronous code, and suspends in asynchronous code.
+// Requests that state their outputs. Each `run` blocks in synchronous code, and suspends in asynchronous code.
 //
-// A cancelled request closes its lease, and the lane comes free once its work has finished. The GPU only ever touches
-// the lane's own memory, so no array of the caller's is in flight.
+// An asynchronous overload must never be added to a call that only blocks: tasks that make that call would no longer
+// compile.
 
 extension Pipeline {
   /// Runs one request whose result has the same type and shape. The shape is flat unless given.
@@ -38,10 +38,9 @@ extension Pipeline {
 
   /// Runs one request with several inputs and outputs.
   public func run(inputs: [HostArray], outputs: [Layout]) throws -> [HostArray] {
-    let lease = try acquire(Signature(inputs: inputs.map(\.layout), outputs: outputs))
-    defer { lease.close() }
-    try lease.submit(inputs)
-    return try lease.read(outputs)
+    let job = try job([PipelineRequest(inputs, outputs: outputs)])
+    _ = try job.run()
+    return try job.hostArrays(outputs)
   }
 
   /// Runs one request whose result has the same type and shape, and suspends while the lanes are full or the GPU works.
@@ -56,40 +55,25 @@ extension Pipeline {
     _ input: some RandomAccessCollection<some CudaElement> & Sendable, shape: [Int]? = nil,
     returning type: Output.Type, outputShape: [Int]
   ) async throws -> [Output] {
-    let output = Layout(type, outputShape)
-    let lease = try await acquire(Signature(input, shape, output))
-    defer { lease.close() }
-    try input.withBytes { try lease.writeInputBytes(0, from: $0) }
-    try lease.submit()
-    try await lease.finished()
-    return try Array(count: output.elementCount()) { try lease.readOutputBytes(0, into: $0) }
+    let signature = Signature(input, shape, Layout(type, outputShape))
+    let request = JobRequest(
+      inputs: [JobInput(name: nil, layout: signature.inputs[0], buffer: nil)], outputs: signature.outputs,
+      keepOnDevice: false)
+    let job = try input.withBytes { try self.job(data: $0, requests: [request]) }
+    _ = try await job.runAsync()
+    return try job.singleOutput(signature.outputs, as: type)
   }
 
   /// Runs one request with several inputs and outputs, without blocking a thread.
   public func run(inputs: [HostArray], outputs: [Layout]) async throws -> [HostArray] {
-    let lease = try await acquire(Signature(inputs: inputs.map(\.layout), outputs: outputs))
-    defer { lease.close() }
-    try lease.submit(inputs)
-    try await lease.finished()
-    return try lease.read(outputs)
+    let job = try job([PipelineRequest(inputs, outputs: outputs)])
+    _ = try await job.runAsync()
+    return try job.hostArrays(outputs)
   }
 }
 
 extension Signature {
   fileprivate init<Input: CudaElement>(_ input: some Collection<Input>, _ shape: [Int]?, _ output: Layout) {
     self.init(inputs: [Layout(Input.self, shape ?? [input.count])], outputs: [output])
-  }
-}
-
-extension Lease {
-  fileprivate func submit(_ inputs: [HostArray]) throws {
-    for (index, input) in inputs.enumerated() {
-      try input.withBytes { try writeInputBytes(index, from: $0) }
-    }
-    try submit()
-  }
-
-  fileprivate func read(_ outputs: [Layout]) throws -> [HostArray] {
-    try outputs.enumerated().map { index, layout in HostArray(bytes: try pinnedOutput(index).read(), layout: layout) }
   }
 }

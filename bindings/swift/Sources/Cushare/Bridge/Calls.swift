@@ -10,7 +10,7 @@ private let libraryMatches: Bool = {
   guard case .ok = initializationResult else { return false }
   // Every generated call, even the one that makes a buffer, would wait for this very initialiser.
   var (logger, status) = (createWriter(), RustCallStatus())
-  FfiConverterOptionTypeLogger.write(ClosureLogger.standardError, into: &logger)
+  FfiConverterOptionTypeLogger.write(ClosureLogger.shared, into: &logger)
   let buffer = logger.withUnsafeBytes { ffi_cushare_rustbuffer_from_bytes(ForeignBytes(rawBufferPointer: $0), &status) }
   uniffi_cushare_fn_func_set_logger(buffer, &status)
   return status.code == CALL_SUCCESS

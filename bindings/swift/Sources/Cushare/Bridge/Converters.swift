@@ -46,13 +46,29 @@ enum BorrowedBytes {
 typealias FfiConverterByRefBytes = BorrowedBytes
 typealias FfiConverterByMutRefBytes = BorrowedBytes
 
+private typealias Reader = (data: Data, offset: Data.Index)
+
+private func readCudaError(from reader: inout Reader) throws -> CudaError {
+  let kinds = CudaError.Kind.allCases
+  // Variants are numbered from 1.
+  let index = try FfiConverterInt32.read(from: &reader) - 1
+  return CudaError(kinds.indices.contains(index) ? kinds[index] : .internal, try FfiConverterString.read(from: &reader))
+}
+
 func liftCudaError(_ buffer: RustBuffer) throws -> CudaError {
   defer { buffer.deallocate() }
   var reader = createReader(data: Data(rustBuffer: buffer))
-  // Variants are numbered from 1.
-  let kind = CudaError.Kind.allCases[try FfiConverterInt32.read(from: &reader) - 1]
-  let message = try FfiConverterString.read(from: &reader)
-  let cause = ClosureBody.takeFailure(namedIn: message)
+  return try readCudaError(from: &reader)
+}
+
+/// The error of a call that may have run a body, with what that body threw as its cause.
+func liftRequestError(_ buffer: RustBuffer) throws -> CudaError {
+  defer { buffer.deallocate() }
+  var reader = createReader(data: Data(rustBuffer: buffer))
+  // This skips the number of its only variant.
+  _ = try FfiConverterInt32.read(from: &reader)
+  let error = try readCudaError(from: &reader)
+  guard let thrown = try FfiConverterOptionTypeCause.read(from: &reader) as? ThrownError else { return error }
   // As in Rust, an error of the SDK's own keeps its kind when it passes through a body.
-  return kind == .body ? cause as? CudaError ?? CudaError(kind, message, cause: cause) : CudaError(kind, message)
+  return thrown.error as? CudaError ?? CudaError(error.kind, error.message, cause: thrown.error)
 }
