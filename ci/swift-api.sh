@@ -27,7 +27,7 @@ sed -E 's/\b(Swift|Cushare|Foundation|FoundationEssentials|_Concurrency)\.//g; s
     property { print property " }"; property = ""; next }
     $0 == "}" { depth--; next }
     { line = (depth ? path[depth] ": " : "") $0 }
-    /(^| )var .*\{$/ { property = line; next }
+    /(^| )(var |subscript).*\{$/ { property = line; next }
     /\{$/ {
       match($0, /(class|struct|enum|protocol|extension) [A-Za-z0-9_.]+/)
       split(substr($0, RSTART, RLENGTH), words, " ")

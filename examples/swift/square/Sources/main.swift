@@ -1,4 +1,4 @@
-// Serves 64 concurrent requests of different sizes through one pipeline, with no padding.
+// Serves 64 concurrent requests of different sizes through one pipeline, which packs whoever is waiting.
 //
 //     bindings/swift/prepare
 //     swift run --package-path examples/swift/square        # with no GPU, set CUSHARE_DRIVER=sim
@@ -17,8 +17,12 @@ struct WrongResult: Error {}
 let context = try Context.primary()
 let square = try context.compile(source).kernel("square")
 
-// The body describes one request. Once a size recurs, a CUDA graph replays it and the body is not called.
-let pipeline = try Pipeline(context: context, lanes: 4) { lane in
+let options = PipelineOptions(
+  inputs: [ArraySpec("numbers", Float.self, ["count"])], outputs: [ArraySpec("squares", Float.self, ["count"])],
+  maxSizes: ["count": 300], maxPackedRequests: 16, lanes: 2)
+
+// The body describes one pack of requests. Once a size recurs, a CUDA graph replays it and the body is not called.
+let pipeline = try Pipeline(context: context, options: options) { lane in
   let count = lane.shape[0]
   try square.launch(grid: (count + 127) / 128, block: 128, arguments: lane.input, lane.output, count)
 }
@@ -27,10 +31,11 @@ try await withThrowingTaskGroup(of: Void.self) { group in
   for caller in 0..<64 {
     group.addTask {
       let request = (0..<[5, 40, 300][caller % 3]).map { Float(caller + $0) }
-      guard try await pipeline.run(request) == request.map({ $0 * $0 }) else { throw WrongResult() }
+      let squares = try await pipeline.run([request], returning: Float.self)
+      guard squares == request.map({ $0 * $0 }) else { throw WrongResult() }
     }
   }
   try await group.waitForAll()
 }
 
-print("64 right results on \(try devices()[0].name), \(try pipeline.stats().graphHits) of them from graphs")
+print("64 right results on \(try devices()[0].name), in \(try pipeline.metrics().packs) packs")
