@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--model", required=True, help="the folder of a sentence-transformers model")
     folder = parser.parse_args().model
     simulated = measure.is_simulated()
-    texts = make_texts(0 if simulated else 8 * CALLERS)
+    texts = make_texts(len(SENTENCES) + 9 if simulated else 8 * CALLERS)
 
     torch.backends.cuda.enable_cudnn_sdp(False)
     device = "cpu" if simulated else "cuda"

@@ -1,78 +1,148 @@
-"""Embeds sentences from many threads with no padding, and finds the nearest to each. It needs a GPU.
+"""Serves an embedding model over OpenAI's HTTP interface, and packs the texts of all its callers together.
 
-pip install ".[torch]" transformers
-python examples/python/embeddings.py [--model NAME_OR_FOLDER] [SENTENCE ...]
+pip install ".[transformers]" starlette uvicorn pydantic prometheus_client
+python examples/python/embeddings.py --dtype float16
+CUSHARE_DRIVER=sim python examples/python/embeddings.py --no-warm-up     # with no GPU
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
+import logging
+from collections.abc import AsyncIterator
 
 import numpy as np
+import prometheus_client
 import torch
-from numpy.typing import NDArray
-from transformers import AutoModel, AutoTokenizer
+import uvicorn
+from embeddings_api import ERROR_HANDLERS, ApiError, embeddings_response, read_request
+from embeddings_metrics import PipelineCollector
+from embeddings_tokenizer import BatchingTokenizer, Ids
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from tokenizers import Tokenizer
 
-import cushare.torch
+import cushare.transformers
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-# The model's own limit. The rest of a longer text is left out.
-MAX_TOKENS = 256
-SENTENCES = [
-    "The train was late again this morning.",
-    "Knead the dough until it is smooth, then leave it in a warm place to rise.",
-    "Rail delays continue.",
-    "How do I bake bread?",
-]
 
 
-class SentenceModel:
-    """Ordinary PyTorch code, which knows nothing of cushare."""
+class Service:
+    def __init__(self, name: str, pipeline: cushare.Pipeline, tokenizer: Tokenizer, max_waiting: int) -> None:
+        self._name = name
+        self._pipeline = pipeline
+        self._tokenizer = BatchingTokenizer(tokenizer, max_waiting)
+        self._max_tokens = pipeline.max_sizes["tokens"]
+        self._width = pipeline.outputs[0].shape[0]
+        self._registry = prometheus_client.CollectorRegistry()
+        self._registry.register(PipelineCollector(pipeline))
 
-    def __init__(self, name: str, device: str = "cuda", dtype: torch.dtype = torch.float16) -> None:
-        self.network = AutoModel.from_pretrained(name).to(device, dtype).eval()
-        self.width: int = self.network.config.hidden_size
-        # Set up once, since changing a tokenizer's settings is not safe while other threads use it.
-        self.tokenizer = AutoTokenizer.from_pretrained(name).backend_tokenizer
-        self.tokenizer.enable_truncation(MAX_TOKENS)
-        self.tokenizer.no_padding()
+    def app(self) -> Starlette:
+        routes = [
+            Route("/v1/embeddings", self._embeddings, methods=["POST"]),
+            Route("/health", self._health),
+            Route("/metrics", self._metrics),
+        ]
+        return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS, lifespan=self._lifespan)
 
-    def tokenize(self, sentence: str) -> NDArray[np.int64]:
-        return np.array(self.tokenizer.encode(sentence).ids, np.int64)
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        yield
+        # On SIGTERM, uvicorn stops listening and answers its open requests before it comes here.
+        await self._pipeline.finish_async()
 
-    def embed(self, tokens: torch.Tensor) -> torch.Tensor:
-        """With no padding there is no attention mask, and the mean is a plain one."""
-        states = self.network(tokens[None]).last_hidden_state[0]
-        return torch.nn.functional.normalize(states.float().mean(0), dim=0)
+    async def _embeddings(self, request: Request) -> Response:
+        asked = await read_request(request)
+        if asked.model not in (None, self._name):
+            raise ApiError(404, f"this service has only the model `{self._name}`", "model", "model_not_found")
+        if asked.dimensions not in (None, self._width):
+            raise ApiError(400, f"the model's vectors have {self._width} dimensions, and no other count", "dimensions")
+
+        inputs = await self._token_ids(asked.inputs())
+        # Each input joins whichever pack leaves next, beside those of other callers.
+        vectors = await self._pipeline.run_many_async(inputs)
+        return embeddings_response(self._name, np.stack(vectors), sum(map(len, inputs)), asked.encoding_format)
+
+    async def _token_ids(self, inputs: list[str] | list[list[int]]) -> list[Ids]:
+        if texts := [each for each in inputs if isinstance(each, str)]:
+            arrays = await self._tokenizer.encode(texts)
+        else:
+            arrays = [np.array(ids, np.int32) for ids in inputs]
+        for index, ids in enumerate(arrays):
+            if len(ids) > self._max_tokens:
+                message = f"input {index} has {len(ids)} tokens, but the model's limit is {self._max_tokens}"
+                raise ApiError(400, message, "input", "context_length_exceeded")
+        return arrays
+
+    async def _health(self, request: Request) -> Response:
+        """Runs one token through the model, since only that shows that the GPU still works."""
+        try:
+            await self._pipeline.run_async(np.zeros(1, np.int32))
+        except cushare.LaneTimeoutError:
+            return JSONResponse({"status": "busy"})
+        except cushare.CudaError as error:
+            return JSONResponse({"status": "failed", "reason": str(error)}, 503)
+        return JSONResponse({"status": "ok"})
+
+    async def _metrics(self, request: Request) -> Response:
+        text = prometheus_client.generate_latest(self._registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def embed_all(model: SentenceModel, pipeline: cushare.Pipeline, sentences: list[str]) -> NDArray[np.float32]:
-    def embed_one(sentence: str) -> NDArray[np.float32]:
-        return pipeline.run(model.tokenize(sentence), np.empty(model.width, np.float32))
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
 
-    with ThreadPoolExecutor(8) as threads:
-        return np.stack(list(threads.map(embed_one, sentences)))
+
+def port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError("it must be from 0 to 65535")
+    return int(text)
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--model", default=MODEL, help="a name on the Hugging Face Hub, or a folder (%(default)s)")
+    add("--name", help="what callers call the model (the same as --model)")
+    add("--dtype", choices=["float32", "float16", "bfloat16"], help="the precision to run in (the weights' own)")
+    add("--truncate", action="store_true", help="cut a text at the model's limit, instead of refusing it")
+    add("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
+    add("--port", type=port, default=8000, help="the port to listen on (%(default)s)")
+    add("--lanes", type=count, default=2, help="packs that may run at once (%(default)s)")
+    add("--max-waiting", type=count, default=4096, help="inputs that may wait before callers get 429 (%(default)s)")
+    add("--no-warm-up", dest="warm_up", action="store_false", help="listen at once, and make graphs as sizes recur")
+    return parser.parse_args()
+
+
+def load(options: argparse.Namespace) -> Service:
+    tokenizer = cushare.transformers.tokenizer(options.model)
+    if not options.truncate:
+        tokenizer.no_truncation()
+    # The pooling, the steps after it and the limit on tokens all come from the model's own files.
+    pipeline = cushare.transformers.pipeline(
+        options.model, dtype=options.dtype, lanes=options.lanes, max_waiting=options.max_waiting
+    )
+    if pipeline.outputs[0].name != "embedding":
+        raise SystemExit(f"error: `{options.model}` gives a classifier's scores, not embeddings")
+    if options.warm_up:
+        pipeline.warm_up_all()
+    return Service(options.name or options.model, pipeline, tokenizer, options.max_waiting)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default=MODEL, help="a name on the Hugging Face Hub, or a folder")
-    parser.add_argument("sentences", nargs="*", default=SENTENCES, help="two or more")
-    options = parser.parse_args()
-    if len(options.sentences) < 2:
-        parser.error("give two or more sentences to compare")
-    if not torch.cuda.is_available():
-        parser.error("this example needs a GPU, and PyTorch sees none")
-
-    # cuDNN's attention builds a plan for each new length, which takes far longer than a request.
+    options = read_options()
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("cushare").setLevel(logging.INFO)
+    # For a model that cannot be packed, cuDNN's attention would take far longer to plan each length than to run it.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    model = SentenceModel(options.model)
-    with cushare.torch.pipeline(model.embed, lanes=8) as pipeline:
-        vectors = embed_all(model, pipeline, options.sentences)
-
-    similarity = vectors @ vectors.T
-    np.fill_diagonal(similarity, -np.inf)
-    for sentence, row in zip(options.sentences, similarity, strict=True):
-        print(f"{sentence}\n  {row.max():.2f}  {options.sentences[row.argmax()]}")
+    try:
+        service = load(options)
+    except cushare.CudaError as error:
+        raise SystemExit(f"error: {error}") from None
+    uvicorn.run(service.app(), host=options.host, port=options.port, access_log=False)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Serves requests on every GPU of a Ray cluster, with a Pipeline in an actor for each.
+"""Serves requests on every GPU of a Ray cluster, with a Pipeline in an actor for each that packs its callers.
 
 pip install ".[nvrtc]" ray
 python examples/python/ray_actors.py                            # on this machine, or the cluster in RAY_ADDRESS
@@ -16,7 +16,10 @@ from ray.util import ActorPool
 
 import cushare
 
-LANES = 4
+LANES = 2
+MAX_PACKED_REQUESTS = 8
+# Enough calls at once to fill each lane's pack.
+CALLS_PER_ACTOR = LANES * MAX_PACKED_REQUESTS
 SQUARE = """
 extern "C" __global__ void square(const float* in, float* out, int count) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -34,17 +37,28 @@ class Squarer:
         square = ctx.compile(SQUARE).kernel("square")
 
         def body(lane: cushare.Lane) -> None:
+            # The requests of a pack lie end to end. Squaring treats each value alone, so it needs no `lane.offsets`.
             count = lane.shape[0]
             square.launch((count + 127) // 128, 128, lane.input, lane.output, count)
 
-        self.pipeline = cushare.Pipeline(ctx, body, lanes=LANES)
+        self.pipeline = cushare.Pipeline(
+            ctx,
+            body,
+            inputs=[cushare.ArraySpec("values", np.float32, ["count"])],
+            outputs=[cushare.ArraySpec("squares", np.float32, ["count"])],
+            max_sizes={"count": 256},
+            max_packed_requests=MAX_PACKED_REQUESTS,
+            lanes=LANES,
+        )
 
-    def serve(self, request: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.pipeline.run(request, np.empty_like(request))
+    async def serve(self, request: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Ray runs each call as a task on the actor's event loop, and those that wait together share a pack."""
+        squares: NDArray[np.float32] = await self.pipeline.run_async(request)
+        return squares
 
-    def report(self) -> str:
-        stats = self.pipeline.stats()
-        return f"process {os.getpid()} served {stats.graph_hits + stats.graph_misses} requests"
+    async def report(self) -> str:
+        metrics = self.pipeline.metrics()
+        return f"process {os.getpid()} served {metrics.requests} requests in {metrics.packs} packs"
 
 
 def main() -> None:
@@ -55,11 +69,10 @@ def main() -> None:
     if not gpus:
         parser.error("Ray has no GPU: to use the simulator, set CUSHARE_DRIVER=sim and pass --gpus 2")
 
-    # An actor runs each call on one of its threads, and has a thread for each lane.
-    actor_class = ray.remote(Squarer).options(num_gpus=1, max_concurrency=LANES)
+    actor_class = ray.remote(Squarer).options(num_gpus=1)
     actors: list[Any] = [actor_class.remote() for _ in range(gpus)]
     # The pool gives each entry one call at a time.
-    pool = ActorPool(actors * LANES)
+    pool = ActorPool(actors * CALLS_PER_ACTOR)
 
     random = np.random.default_rng(0)
     requests = [random.standard_normal(size, np.float32) for size in random.choice([3, 40, 200], 64)]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cushare
+import driver
 from support import ROOT, python
 
 SCRIPTS = ROOT / "benches/python"
@@ -81,7 +82,7 @@ def test_the_padded_batcher_wastes_little_on_the_real_lengths(script):
     assert sum(lengths) < sum(map(math.prod, plan)) < 1.25 * sum(lengths)
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.skipif(not driver.SIMULATED, reason="on a GPU machine, the benchmark itself is run")
 @pytest.mark.parametrize(
     ("workload", "figures"),
     [

@@ -3,52 +3,23 @@
 import ast
 import importlib
 import re
-import string
-import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import cushare
-import driver
-from support import ROOT, python
+from support import ROOT, python, same, wait_until
 
 EXAMPLES = ROOT / "examples/python"
-TEXTS = ["Rail delays continue.", "", "Ünïcode, and CAPITALS: 東京 🚆", "far too long " * 200]
 
 
 def samples(page):
     found = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert found
     return found
-
-
-@pytest.fixture
-def embeddings(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    # PyTorch leaves a context current on any thread that uses it.
-    with cushare.preserve_context():
-        yield importlib.import_module("embeddings")
-
-
-@pytest.fixture
-def random_model(embeddings, tmp_path):
-    """A folder like the real model's, with random weights and a vocabulary of letters."""
-    transformers = importlib.import_module("transformers")
-    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
-    letters = [prefix + letter for letter in string.ascii_lowercase for prefix in ("", "##")]
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
-    embeddings.torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path)
-    transformers.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(tmp_path)
-    return str(tmp_path)
-
-
-def on_cpu(embeddings, name, sentences):
-    model = embeddings.SentenceModel(name, "cpu", embeddings.torch.float32)
-    with embeddings.torch.no_grad():
-        return np.stack([model.embed(embeddings.torch.from_numpy(model.tokenize(text))) for text in sentences])
 
 
 def test_a_pipeline_per_device_uses_every_device():
@@ -59,49 +30,69 @@ def test_a_pipeline_per_device_uses_every_device():
     assert "all 64 results are right" in result.stdout
 
 
-@pytest.mark.simulator
-def test_a_pipeline_per_ray_actor_uses_every_actor(tmp_path):
+def test_threads_that_wait_for_a_device_share_packs(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    example = importlib.import_module("per_device")
+    requests = [np.arange(count, dtype=np.float32) for count in range(1, 17)]
+    with example.make_pipeline(0) as pipeline, ThreadPoolExecutor(1) as thread:
+        with ExitStack() as leases:
+            for _ in range(example.LANES):
+                leases.enter_context(pipeline.acquire(requests[0], requests[0]))
+            results = thread.submit(example.serve_all, [pipeline], requests)
+            wait_until(lambda: pipeline.metrics().waiting == 16)
+        for request, result in zip(requests, results.result(), strict=True):
+            same(result, request * request)
+        assert (pipeline.metrics().requests, pipeline.metrics().packs) == (16, 2)
+
+
+def with_local_ray(home, *arguments):
     # Without this file Ray asks the clouds' metadata services where it is, even with usage statistics off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
     # A short path, since sockets go in it.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        local = {"HOME": str(tmp_path), "RAY_TMPDIR": folder, "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
+        local = {"HOME": str(home), "RAY_TMPDIR": folder, "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
         # Despite its name, this keeps Ray on the loopback address on every system.
-        result = python(EXAMPLES / "ray_actors.py", "--gpus", "2", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
+        result = python(*arguments, cwd=EXAMPLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
     assert result.returncode == 0, result.stderr
-    served = dict(re.findall(r"process (\d+) served (\d+)", result.stdout))
+    return result.stdout
+
+
+@pytest.mark.simulator
+def test_a_pipeline_per_ray_actor_uses_every_actor(tmp_path):
+    output = with_local_ray(tmp_path, "ray_actors.py", "--gpus", "2")
+    served = dict(re.findall(r"process (\d+) served (\d+)", output))
     assert len(served) == 2 and "0" not in served.values() and sum(map(int, served.values())) == 64
-    assert "all 64 results are right" in result.stdout
+    assert "all 64 results are right" in output
 
 
-@pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads the model")
-@pytest.mark.timeout(600)
-def test_the_embedding_model_agrees_with_sentence_transformers(embeddings):
-    reference = importlib.import_module("sentence_transformers").SentenceTransformer(embeddings.MODEL, device="cpu")
-    sentences = embeddings.SENTENCES + TEXTS
-    vectors = on_cpu(embeddings, embeddings.MODEL, sentences)
-    np.testing.assert_allclose(vectors, reference.encode(sentences), atol=1e-5)
-    assert np.argsort(vectors[:4] @ vectors[:4].T)[:, -2].tolist() == [2, 3, 0, 1]
+@pytest.mark.simulator
+def test_calls_that_wait_in_a_ray_actor_share_packs(tmp_path):
+    program = """if True:
+        import numpy as np, ray, ray_actors, support
 
+        class Held(ray_actors.Squarer):
+            async def hold(self, like):
+                self.leases = [await self.pipeline.acquire_async(like, like) for _ in range(ray_actors.LANES)]
 
-def test_the_embedding_model_loads_from_a_folder(embeddings, random_model):
-    vectors = on_cpu(embeddings, random_model, TEXTS)
-    assert vectors.shape == (4, 384) and len(np.unique(vectors, axis=0)) == 4
+            async def waiting(self):
+                return self.pipeline.metrics().waiting
 
+            async def release(self):
+                for lease in self.leases:
+                    lease.close()
 
-@pytest.mark.gpu
-def test_embeddings_from_many_threads_match_the_cpus(embeddings, random_model, monkeypatch, capsys):
-    sentences = embeddings.SENTENCES + TEXTS
-    monkeypatch.setattr(sys, "argv", ["embeddings.py", "--model", random_model, "one", "two", "one"])
-    embeddings.main()
-    assert capsys.readouterr().out.startswith("one\n  1.00  one\ntwo\n")
-
-    model = embeddings.SentenceModel(random_model)
-    with cushare.torch.pipeline(model.embed, lanes=2) as pipeline:
-        vectors = embeddings.embed_all(model, pipeline, sentences * 10)
-        stats = pipeline.stats()
-    assert stats.graph_hits >= 48 and stats.failed_captures == 0, stats
-    np.testing.assert_allclose(vectors, np.tile(on_cpu(embeddings, random_model, sentences), (10, 1)), atol=1e-3)
+        ray.init(num_gpus=1, include_dashboard=False)
+        actor = ray.remote(Held).options(num_gpus=1).remote()
+        requests = [np.arange(count, dtype=np.float32) for count in range(1, 17)]
+        ray.get(actor.hold.remote(requests[0]))
+        results = [actor.serve.remote(request) for request in requests]
+        support.wait_until(lambda: ray.get(actor.waiting.remote()) == 16)
+        ray.get(actor.release.remote())
+        for request, result in zip(requests, ray.get(results), strict=True):
+            support.same(result, request * request)
+        print(ray.get(actor.report.remote()))
+    """
+    assert "served 16 requests in 2 packs" in with_local_ray(tmp_path, "-c", program)
 
 
 @pytest.mark.gpu
