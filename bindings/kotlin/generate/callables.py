@@ -41,7 +41,11 @@ def _result_and_body(call: Declaration) -> tuple[str, str]:
 def constructor(call: Declaration) -> str:
     """A class's constructor. A pipeline's body goes last, where Kotlin allows a trailing lambda."""
     parameters = sorted(_parameters(call), key=lambda parameter: parameter.type == "Body")
-    making = replace(call.after("("), r"this\(UniffiWithHandle,(.*)\)", r"this(RawHandle(\1))")
+    if call.kind == "constructor":
+        making = replace(call.after("("), r"this\(UniffiWithHandle,(.*)\)", r"this(RawHandle(\1))")
+    else:
+        _, body = _result_and_body(call)
+        making = replace(body, r"\AFfiConverterType\w+\.lift\((.*)\)", r" : this(RawHandle(\1))")
     if any(parameter.type == "Body" for parameter in parameters):
         others = parameters[:-1]
         keeping = replace(making, r"lower\(`body`\)", "lower(WeakBody(body))") + " { kept = body }"
@@ -65,10 +69,16 @@ def function(call: Declaration, declared: Declaration, owner: str, written: set[
     if call.name in rules.PROPERTIES.get(owner, ()):
         if call.name == "index":
             result, body = "Int", body + ".toInt()"
-        return f"{declared.doc}\nval {call.name}: {result} get() = {body}"
+        # Java would otherwise see `getHas...`.
+        java_name = f'@get:JvmName("{call.name}") ' if call.name.startswith("has") else ""
+        return f"{declared.doc}\n{java_name}val {call.name}: {result} get() = {body}"
 
-    if result == "Lease":
+    # Either may call the pipeline's body, which only the pipeline keeps alive.
+    if result in ("Lease", "Job"):
         body += ".also { it.kept = this }"
+    if path in rules.PARKING:
+        names = ", ".join(parameter.name for parameter in parameters)
+        body = f"if (canPark()) parking {{ {call.name}Async({names}) }} else {body}"
     for position, parameter in reversed(list(enumerate(parameters))):
         if parameter.type == _BYTES:
             access = "writing" if parameter.name in written else "reading"

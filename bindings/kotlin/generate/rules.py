@@ -1,7 +1,18 @@
 """What the UDL cannot say about the Kotlin interface. Whatever is not named here is public, as a method."""
 
 # Types that only the hand-written layer uses.
-HIDDEN_TYPES = {"Block", "Logger", "TaskStreams", "Scope", "CallbackException"}
+HIDDEN_TYPES = {
+    "Block",
+    "CallbackException",
+    "Cause",
+    "Job",
+    "JobInput",
+    "JobRequest",
+    "Logger",
+    "RequestException",
+    "Scope",
+    "TaskStreams",
+}
 
 # Calls that the hand-written layer wraps. Each becomes internal, and `scope` is renamed `nativeScope`.
 WRAPPED = {
@@ -13,28 +24,70 @@ WRAPPED = {
     "setTaskStreams",
     "Context.scope",
     "Context.setCurrentStream",
+    "Pipeline.job",
     "Pipeline.runBytes",
     "Pipeline.runManyBytes",
     "Stream.bind",
     "Stream.scope",
 }
 
+# Named constructors that are plain ones in Kotlin.
+UNNAMED_CONSTRUCTORS = {"Pipeline.withOptions"}
+
+# Blocking calls that a virtual thread makes through their `Async` form, so that it gives up its carrier.
+PARKING = {"Job.run", "Pipeline.acquire", "Pipeline.finish"}
+
 PROPERTIES = {
     "Buffer": {"address", "context", "isReadonly", "layout", "nbytes"},
     "Context": {"device", "handle"},
     "Event": {"handle", "isDone"},
     "Kernel": {"handle", "name", "parameterSizes"},
-    "Lane": {"index", "input", "inputs", "isCapturing", "offsets", "output", "outputs", "shape", "signature", "stream"},
+    "Lane": {
+        "hasOutputLayouts",
+        "index",
+        "input",
+        "inputs",
+        "isCapturing",
+        "offsets",
+        "output",
+        "outputs",
+        "positions",
+        "shape",
+        "signature",
+        "stream",
+    },
     "Lease": {"lane"},
     "PinnedBuffer": {"address", "nbytes"},
+    "Pipeline": {"inputs", "maxSizes", "outputs"},
     "Stream": {"context", "handle", "isDone", "priority"},
 }
 
 # Records that only the SDK makes. Their constructors are hidden, so that they can gain fields.
-REPORTS = {"DeviceInfo", "Finding", "HealthReport", "PipelineStats", "SimulatorCounts", "Stats"}
+REPORTS = {
+    "DeviceInfo",
+    "Finding",
+    "HealthReport",
+    "Histogram",
+    "PipelineMetrics",
+    "PipelineStats",
+    "SimulatorCounts",
+    "Stats",
+}
+
+# Records that Java makes with a hand-written `<Name>Builder`, in place of a constructor for each default.
+BUILT = {"PipelineOptions"}
 
 # More constructors for the other records.
 CONSTRUCTORS = {
+    "ArraySpec": """
+        /** Each axis is a String, which names one whose size varies between requests, or an Int or a Long. */
+        @JvmOverloads constructor(
+            name: String,
+            element: ElementType,
+            vararg shape: Comparable<*>,
+            values: IntRange? = null,
+            isOptional: Boolean = false,
+        ) : this(name, element, shape.map { axisOf(name, it) }, values?.let(::valueRangeOf), isOptional)""",
     "Dim3": "@JvmOverloads constructor(x: Int, y: Int = 1, z: Int = 1) : this(x.toLong(), y.toLong(), z.toLong())",
     "Layout": "constructor(element: ElementType, vararg shape: Int) : this(element, shape.map(Int::toLong))",
     "Signature": "constructor(input: Layout, output: Layout) : this(listOf(input), listOf(output))",
@@ -63,7 +116,6 @@ REPLACED = {
     "uniffiContinuationHandleMap",
     "uniffiRustCallAsync",
     "uniffiRustFutureContinuationCallbackImpl",
-    "uniffiTraitInterfaceCall",
     "uniffiTraitInterfaceCallWithError",
     "use",
 }

@@ -32,6 +32,26 @@ private inline fun <R> callWithHandle(block: (Long) -> R): R = keeping(this) {{ 
 """
 
 
+def _idioms(name: str) -> list[str]:
+    return [f"{name}Idioms()"] if (_IDIOMS / f"{name}Idioms.kt").exists() else []
+
+
+def _extending(parents: list[str]) -> str:
+    return " : " + ", ".join(parents) if parents else ""
+
+
+def _named_constructors(companion: Declaration, owner: str, written: set[str]) -> list[str]:
+    members, factories = [], []
+    for call in declarations(companion.inside("{")):
+        if f"{owner}.{call.name}" in rules.UNNAMED_CONSTRUCTORS:
+            members.append(callables.constructor(call))
+        else:
+            factories.append(callables.function(call, call, owner, written, static=True))
+    if factories:
+        members.append("companion object {\n" + "\n\n".join(factories) + "\n}")
+    return members
+
+
 def _class(source: Declaration, interface: Declaration, written: set[str]) -> str:
     name = source.name
     declared = {method.name: method for method in declarations(interface.inside("{"))}
@@ -41,8 +61,7 @@ def _class(source: Declaration, interface: Declaration, written: set[str]) -> st
         if member.kind == "constructor" and not re.search("UniffiWithHandle|NoHandle", member.inside("(")):
             members.append(callables.constructor(member))
         elif member.kind == "object" and "{" in member.code:
-            makers = (callables.function(f, f, name, written, static=True) for f in declarations(member.inside("{")))
-            members.append("companion object {\n" + "\n\n".join(makers) + "\n}")
+            members += _named_constructors(member, name, written)
         elif member.name == "release":
             closing = replace(member.code, "`release`", "close")
             members.append(f"{declared['release'].doc}\noverride {closing}")
@@ -50,18 +69,21 @@ def _class(source: Declaration, interface: Declaration, written: set[str]) -> st
             members.append(f"override {member.code}")
         elif member.kind == "fun" and member.name in declared:
             members.append(callables.function(member, declared[member.name], name, written))
-    parents = [f"{name}Idioms()"] * (_IDIOMS / f"{name}Idioms.kt").exists()
-    parents += ["AutoCloseable"] * ("release" in declared)
-    extends = " : " + ", ".join(parents) if parents else ""
+    extends = _extending(_idioms(name) + ["AutoCloseable"] * ("release" in declared))
     return f"class {name} internal constructor(handle: RawHandle){extends} {{\n" + "\n\n".join(members) + "\n}"
 
 
 def _record(source: Declaration) -> str:
+    name = source.name
     fields = source.inside("(")
-    if source.name in rules.REPORTS:
-        return f"@ConsistentCopyVisibility data class {source.name} internal constructor({fields})"
+    if name in rules.REPORTS:
+        return f"@ConsistentCopyVisibility data class {name} internal constructor({fields})"
+    if name in rules.BUILT:
+        builder = f"/** For Java, which has no named arguments. */\n@JvmStatic fun builder() = {name}Builder()"
+        return f"data class {name}({fields}) {{\ncompanion object {{\n{builder}\n}}\n}}"
     overloads = "@JvmOverloads constructor" if " = " in fields else ""
-    return f"data class {source.name} {overloads}({fields}) {{\n{rules.CONSTRUCTORS.get(source.name, '')}\n}}"
+    extends = _extending(_idioms(name))
+    return f"data class {name} {overloads}({fields}){extends} {{\n{rules.CONSTRUCTORS.get(name, '')}\n}}"
 
 
 def _enum_or_error(source: Declaration) -> str:
@@ -71,7 +93,7 @@ def _enum_or_error(source: Declaration) -> str:
         code = replace(code, r"kotlin\.Exception", "RuntimeException")
         code = replace(code, r"companion object ErrorHandler.*", "}")
     elif "Disposable" in code:
-        code = replace(replace(code, ": Disposable", ""), r'@Suppress\("UNNECESSARY_SAFE_CALL.*', "}")
+        code = replace(replace(code, "[:,] Disposable", ""), r'@Suppress\("UNNECESSARY_SAFE_CALL.*', "}")
     return source.prefix + code
 
 
@@ -90,7 +112,8 @@ def _plumbing(source: Declaration, callbacks: set[str]) -> str:
     code = source.code.replace("(UniffiWithHandle, value)", "(RawHandle(value))")
     if source.name == "UniffiLib":
         code = replace(code, r"internal val CLEANER.*?}", "")
-        code = replace(code, r"(\.register\(this\)\s*)}", r"\1forwardWarnings()\n}")
+        code = replace(code, r"(\.register\(this\)\s*)}", r"\1forwardLogs()\n}")
+        code = replace(code, r"uniffiCallbackInterfaceBody\.register", r"keepBodyThreadsAttached()\n\g<0>")
         code = replace(code, r"(rustbuffer_alloc\([^)]*\)): RustBuffer\.ByValue", r"\1: Allocation")
         _check_struct_counts(code)
     elif source.name == "RustBuffer":
@@ -110,8 +133,9 @@ def tailor(udl: str, generated: str) -> tuple[str, str]:
         raise UnexpectedOutput(f"name the UDL's [ByRef] and [ByMutRef] parameters differently: {clash}")
     callbacks = set(re.findall(r"WithForeign\]\s*interface (\w+)", udl))
 
-    generated = replace(generated, r"(?<=uniffiRustCallWithError\()CudaException\b", "CudaErrors")
-    generated = replace(generated, r"CudaException\.ErrorHandler", "CudaErrors")
+    for error in ("Cuda", "Request"):
+        generated = replace(generated, rf"(?<=uniffiRustCallWithError\(){error}Exception\b", f"{error}Errors")
+        generated = replace(generated, rf"{error}Exception\.ErrorHandler", f"{error}Errors")
     generated = replace(generated, r"(?<!class )\bInternalException\b", "CudaException.Internal")
     generated = replace(generated, r"\bcushare\.(?=[A-Z])", "")
     everything = {source.name: source for source in declarations(generated)}
@@ -123,7 +147,9 @@ def tailor(udl: str, generated: str) -> tuple[str, str]:
         if name.endswith("Interface") and name.removesuffix("Interface") in everything:
             continue
         if name in callbacks:
-            code = "fun " + replace(source.code, "companion object", "")
+            code = replace(source.code, "companion object", "")
+            if sum(member.kind == "fun" for member in declarations(source.inside("{"))) == 1:
+                code = f"fun {code}"
         elif f"{name}Interface" in everything:
             code = _class(source, everything[f"{name}Interface"], written)
         elif source.kind == "fun" and "uniffi_cushare_fn_func_" in source.code:
@@ -145,7 +171,7 @@ def tailor(udl: str, generated: str) -> tuple[str, str]:
 
 
 def _spell_out(code: str) -> str:
-    return re.sub(r"(?<=: )(Size|Address)\b|(?<=<)(Size|Address)\b", "Long", code)
+    return re.sub(r"(?<=[:,] )(Size|Address)\b|(?<=<)(Size|Address)\b", "Long", code)
 
 
 def main() -> None:

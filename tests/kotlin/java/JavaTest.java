@@ -2,9 +2,12 @@ package cushare.test;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import cushare.ArraySpec;
 import cushare.Buffer;
 import cushare.Context;
 import cushare.CudaException;
@@ -12,13 +15,28 @@ import cushare.Cushare;
 import cushare.ElementType;
 import cushare.HostArray;
 import cushare.Layout;
+import cushare.Lease;
 import cushare.Pipeline;
+import cushare.PipelineOptions;
+import cushare.Request;
+import cushare.Results;
 import cushare.Signature;
 import cushare.Stream;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import org.junit.jupiter.api.Test;
 
 class JavaTest extends SdkTest {
+    private static final VarHandle INTS = MethodHandles.arrayElementVarHandle(int[].class);
+
     @Test
     void scopesTakeLambdasWithOrWithoutAResult() {
         try (Context primary = Context.primary(); Stream stream = primary.stream()) {
@@ -56,6 +74,91 @@ class JavaTest extends SdkTest {
             var tooLarge = pipeline.runFuture(new HostArray(new int[1 << 20]), new HostArray(result));
             Throwable cause = assertThrows(ExecutionException.class, tooLarge::get).getCause();
             assertInstanceOf(CudaException.TooLarge.class, cause);
+        }
+    }
+
+    @Test
+    void theBuilderSetsEveryOption() {
+        ArraySpec ids = new ArraySpec("ids", ElementType.INT32, "tokens", 2).withValues(0, 9);
+        ArraySpec total = new ArraySpec("total", ElementType.INT32);
+        PipelineOptions built = PipelineOptions.builder()
+                .inputs(ids).outputs(total).maxSize("tokens", 1).maxSize("other", 2).minSize("tokens", 3)
+                .maxPackedRequests(4).maxPackedRows(5).maxWaiting(6).lanes(7).maxInputBytes(8).maxOutputBytes(9)
+                .graphs(false).maxGraphs(10).captureOnDemand(false).laneTimeoutMs(11).name("mine").build();
+        assertEquals(
+                new PipelineOptions(List.of(ids), List.of(total), Map.of("tokens", 1L, "other", 2L),
+                        Map.of("tokens", 3L), 4, 5L, 6L, 7, 8L, 9L, false, 10, false, 11L, "mine"),
+                built);
+    }
+
+    @Test
+    void declaredRequestsRunBlockingOrAsFutures() throws Exception {
+        PipelineOptions options = PipelineOptions.builder()
+                .inputs(new ArraySpec("ids", ElementType.INT32, "tokens").withValues(0, 99))
+                .outputs(new ArraySpec("next", ElementType.INT32, "tokens"))
+                .maxSize("tokens", 8).maxPackedRequests(4).lanes(1).build();
+        try (Pipeline pipeline = new Pipeline(context, options, lane -> {
+            assertTrue(lane.hasOutputLayouts());
+            add.launch(1, 32, lane.getInput(), lane.getOutput(), 1, lane.getRows());
+        })) {
+            Request byPosition = new Request(new HostArray(new int[] {1, 2}));
+            Request byName = new Request(Map.of("ids", new HostArray(new int[] {7})));
+            assertArrayEquals(new int[] {2, 3}, pipeline.run(byPosition).get(0).getInts());
+            assertArrayEquals(new int[] {8}, pipeline.runFuture(byName).get().get("next").getInts());
+            try (Results kept = pipeline.run(byName.keepOnDevice())) {
+                assertArrayEquals(new int[] {8}, kept.get("next").getBuffer().downloadInts());
+            }
+            List<Results> both = pipeline.runManyFuture(List.of(byPosition, byName)).get();
+            assertArrayEquals(new int[] {8}, both.get(1).get(0).getInts());
+            int[] out = new int[2];
+            pipeline.runManyFuture(List.of(byPosition), List.of(List.of(new HostArray(out)))).get();
+            assertArrayEquals(new int[] {2, 3}, out);
+            assertThrows(CudaException.InvalidArgument.class, () -> pipeline.run(new Request((HostArray) null)));
+
+            var last = pipeline.runFuture(byName);
+            pipeline.finishFuture().get();
+            assertArrayEquals(new int[] {8}, last.get().get(0).getInts());
+            assertEquals(7, pipeline.metrics().getRequests());
+            assertThrows(CudaException.Closed.class, () -> pipeline.run(byName));
+        }
+    }
+
+    @Test
+    void aFutureCopiesItsInputsAtOnceAndWritesNothingOnceItHasEnded() throws Exception {
+        Pipeline pipeline = closedAfter(new Pipeline(context, 1, lane -> lane.getOutput().copyFrom(lane.getInput())));
+        int[] request = {1, 2};
+        int[][] results = new int[4][2];
+        List<CompletableFuture<Void>> futures = new ArrayList<>();
+        try (Lease held = pipeline.acquire(FixturesKt.intSignature(2))) {
+            for (int[] result : results) futures.add(pipeline.runFuture(new HostArray(request), new HostArray(result)));
+            Arrays.fill(request, -1);
+            DeclaredKt.awaitWaiting(pipeline, 4);
+            assertTrue(futures.get(0).cancel(true));
+            assertTrue(futures.get(1).complete(null));
+            var timedOut = futures.get(2).orTimeout(0, TimeUnit.SECONDS);
+            assertInstanceOf(TimeoutException.class, assertThrows(ExecutionException.class, timedOut::get).getCause());
+            DeclaredKt.awaitWaiting(pipeline, 1);
+        }
+        futures.get(3).get();
+        assertArrayEquals(new int[][] {{0, 0}, {0, 0}, {0, 0}, {1, 2}}, results);
+    }
+
+    @Test
+    void cancellingFailsOnceTheArraysAreBeingWritten() {
+        // The second output is large, so that its copy is still going on when the first is seen.
+        int size = 1 << 22;
+        Pipeline pipeline = closedAfter(new Pipeline(context, 1, 4, 4 + 4L * size, false, lane -> {
+            for (Buffer output : lane.getOutputs()) output.fill(7);
+        }));
+        for (int round = 0; round < 5; round++) {
+            int[] first = new int[1];
+            int[] second = new int[size];
+            var future = pipeline.runFuture(
+                    List.of(new HostArray(new int[1])), List.of(new HostArray(first), new HostArray(second)));
+            while ((int) INTS.getVolatile(first, 0) == 0 && !future.isDone()) Thread.onSpinWait();
+            assertFalse(future.cancel(true));
+            assertTrue(future.isDone() && !future.isCompletedExceptionally());
+            assertTrue(Arrays.stream(second).allMatch(value -> value == 7));
         }
     }
 }

@@ -1,6 +1,7 @@
 package cushare.test
 
 import cushare.CudaException
+import cushare.HostArray
 import cushare.Stream
 import kotlinx.coroutines.asCoroutineDispatcher
 import kotlinx.coroutines.async
@@ -69,6 +70,60 @@ class VirtualThreadTest : SdkTest() {
             }
             pipeline.checkAdds(5, index)
         }
+    }
+
+    @Test
+    fun waitingForAPipelineGivesUpTheCarrier() {
+        val pipeline = addingPipeline(1)
+        val forms = listOf<(IntArray, IntArray) -> Unit>(
+            { request, result -> pipeline.run(HostArray(request), HostArray(result)) },
+            { request, result -> pipeline.run(listOf(HostArray(request)), listOf(HostArray(result))) },
+            { request, result ->
+                val bytes = direct(16).position(4)
+                bytes.asIntBuffer().put(request)
+                pipeline.run(bytes, bytes, intSignature(3))
+                bytes.asIntBuffer().get(result)
+            },
+            { request, result ->
+                pipeline.acquire(intSignature(3)).use { lease ->
+                    lease.writeInput(0, request)
+                    lease.submit()
+                    Thread.sleep(1)
+                    lease.readOutput(0, result)
+                }
+            },
+        )
+        // The JDK never has more than 256 carriers, so these can all wait only if none of them holds one.
+        val callers = 300
+        for (form in forms) {
+            val results = List(callers) { IntArray(3) }
+            val calls = pipeline.acquire(intSignature(3)).use {
+                val started = List(callers) { threads.submit { form(ints(3, it), results[it]) } }
+                pipeline.awaitWaiting(callers)
+                started
+            }
+            for (index in 0 until callers) {
+                calls[index].outcome()
+                assertInts(ints(3, index + 1), results[index])
+            }
+        }
+    }
+
+    @Test
+    fun aParkedRunCallsTheBodyOnItsOwnThreadAndLeavesAnInterruptForLater() {
+        var bodyThread: Thread? = null
+        val pipeline = addingPipeline(1) { bodyThread = Thread.currentThread() }
+        val lease = pipeline.acquire(intSignature(3))
+        val caller = threads.submit {
+            Thread.currentThread().interrupt()
+            pipeline.checkAdds(3)
+            assertSame(Thread.currentThread(), bodyThread)
+            assertTrue(Thread.interrupted())
+            assertRefused<CudaException.InvalidArgument>("12") { pipeline.run(direct(16), direct(12), intSignature(3)) }
+        }
+        pipeline.awaitWaiting(1)
+        lease.close()
+        caller.outcome()
     }
 
     @Test

@@ -2,11 +2,15 @@ package example
 
 import com.sun.net.httpserver.HttpExchange
 import com.sun.net.httpserver.HttpServer
+import cushare.ArraySpec
 import cushare.Context
 import cushare.CudaException
+import cushare.ElementType
 import cushare.Health
 import cushare.HostArray
 import cushare.Pipeline
+import cushare.PipelineOptions
+import cushare.Request
 import cushare.health
 import java.net.InetAddress
 import java.net.InetSocketAddress
@@ -25,7 +29,15 @@ private class Refusal(val status: Int, reason: String) : Exception(reason)
 class Service(port: Int) : AutoCloseable {
     private val context = Context.primary()
     private val square = context.load(javaClass.getResource("/square.ptx")!!.readText()).use { it.kernel("square") }
-    private val pipeline = Pipeline(context, lanes = 8, laneTimeoutMs = 10_000) { lane ->
+    private val options = PipelineOptions(
+        inputs = listOf(ArraySpec("numbers", ElementType.FLOAT32, "count")),
+        outputs = listOf(ArraySpec("squares", ElementType.FLOAT32, "count")),
+        maxSizes = mapOf("count" to MAX_NUMBERS.toLong()),
+        maxPackedRequests = 32,
+        lanes = 2,
+        laneTimeoutMs = 10_000,
+    )
+    private val pipeline = Pipeline(context, options) { lane ->
         square.launch((lane.rows + BLOCK - 1) / BLOCK, BLOCK, lane.input, lane.output, lane.rows)
     }
     private val workers = Executors.newFixedThreadPool(32)
@@ -63,9 +75,8 @@ class Service(port: Int) : AutoCloseable {
             "/square" -> {
                 exchange.requireMethod("POST")
                 val numbers = parse(exchange.requestBody.readNBytes(MAX_BODY_BYTES + 1))
-                val squares = FloatArray(numbers.size)
-                pipeline.run(HostArray(numbers), HostArray(squares))
-                squares.joinToString(" ")
+                val (squares) = pipeline.run(Request(HostArray(numbers)))
+                squares.floats.joinToString(" ")
             }
 
             else -> throw Refusal(404, "no such route: use POST /square or GET /health")
@@ -74,7 +85,7 @@ class Service(port: Int) : AutoCloseable {
     override fun close() {
         server.stop(0)
         workers.shutdown()
-        pipeline.close()
+        pipeline.finish()
         square.close()
         context.close()
     }

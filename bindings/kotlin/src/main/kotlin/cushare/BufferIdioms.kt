@@ -5,7 +5,7 @@ import java.nio.ByteBuffer
 import java.nio.ByteOrder
 
 /** What Kotlin adds to [Buffer]. */
-sealed class BufferIdioms {
+sealed class BufferIdioms : InputArray {
     private val self get() = this as Buffer
 
     /** Waits for its contents, and gives them as a new array. [Buffer.read] fills an array of yours instead. */

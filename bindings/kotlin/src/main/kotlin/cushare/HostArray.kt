@@ -14,7 +14,10 @@ import java.nio.ShortBuffer
  *
  * With no shape given, it has one dimension. A buffer counts from its position to its limit as they are now.
  */
-class HostArray private constructor(val layout: Layout, @get:JvmSynthetic internal val data: java.nio.Buffer) {
+class HostArray private constructor(
+    val layout: Layout,
+    @get:JvmSynthetic internal val data: java.nio.Buffer,
+) : InputArray {
     /** Bytes that hold elements of any type, such as [ElementType.FLOAT16], in the machine's byte order. */
     constructor(data: ByteBuffer, layout: Layout) : this(layout, data.slice()) {
         requireNativeOrder(data, listOf(layout))

@@ -1,8 +1,15 @@
 package cushare
 
+import cushare.internal.Call
+import cushare.internal.CallFuture
+import cushare.internal.allocatingCall
 import cushare.internal.apartFrom
+import cushare.internal.canPark
+import cushare.internal.fillingCall
 import cushare.internal.requireNativeOrder
+import cushare.internal.split
 import kotlinx.coroutines.CoroutineScope
+import kotlinx.coroutines.CoroutineStart
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.future.future
 import java.nio.ByteBuffer
@@ -11,47 +18,70 @@ import java.util.concurrent.CompletableFuture
 /** What Kotlin adds to [Pipeline]. */
 sealed class PipelineIdioms {
     private val self get() = this as Pipeline
+    private val isDeclared by lazy(LazyThreadSafetyMode.PUBLICATION) { self.inputs.isNotEmpty() }
+    private val outputNames by lazy(LazyThreadSafetyMode.PUBLICATION) { self.outputs.map(ArraySpec::name) }
 
-    /** Runs one request on a free lane, waits for it, and fills [result], which may be the same array. */
-    fun run(request: HostArray, result: HostArray) =
+    /** Runs one request, waits for it, and gives its results in new arrays. */
+    fun run(request: Request): Results = call(request).run()
+
+    /** The same, with an array in [out] for each result. On an error, none of them is written. */
+    fun run(request: Request, out: List<HostArray>): Unit = call(request, out).run()
+
+    /** Runs one request of one input, waits for it, and fills [result], which may be the same array. */
+    fun run(request: HostArray, result: HostArray) {
+        if (canPark()) return run(Request(request), listOf(result))
         self.nativeRunBytes(request.data.apartFrom(result.data), result.data, Signature(request.layout, result.layout))
+    }
 
     /** Runs one request that has several inputs or outputs. */
-    fun run(inputs: List<HostArray>, outputs: List<HostArray>) =
-        self.acquire(signatureOf(inputs, outputs)).use { lease ->
-            lease.send(inputs)
-            lease.receive(outputs)
-        }
+    fun run(inputs: List<HostArray>, outputs: List<HostArray>): Unit = run(Request(inputs), outputs)
 
     /** Runs one request whose inputs lie end to end in [request], and whose outputs go end to end in [result]. */
     fun run(request: ByteBuffer, result: ByteBuffer, signature: Signature) {
         requireNativeOrder(request, signature.inputs)
         requireNativeOrder(result, signature.outputs)
+        if (canPark()) return run(request.split(signature.inputs), result.split(signature.outputs))
         self.nativeRunBytes(request.apartFrom(result), result, signature)
     }
 
-    /**
-     * Like [run], but suspends while it waits for a lane and for the GPU. Callers are served in order.
-     *
-     * If it is cancelled, no output is written, and the lane is reused once the GPU has finished with it.
-     */
-    suspend fun runAsync(inputs: List<HostArray>, outputs: List<HostArray>) =
-        self.acquireAsync(signatureOf(inputs, outputs)).use { lease ->
-            lease.send(inputs)
-            lease.finished()
-            lease.receive(outputs)
-        }
+    /** Like [run], but suspends while it waits. Cancelling takes the request out of the queue, or drops its results. */
+    suspend fun runAsync(request: Request): Results = call(request).runAsync()
+
+    /** The same, with an array in [out] for each result. On an error or a cancellation, none of them is written. */
+    suspend fun runAsync(request: Request, out: List<HostArray>): Unit = call(request, out).runAsync()
+
+    /** The same, for inputs by position. */
+    suspend fun runAsync(inputs: List<HostArray>, outputs: List<HostArray>): Unit = runAsync(Request(inputs), outputs)
 
     /** The same, for one input and one output. */
-    suspend fun runAsync(request: HostArray, result: HostArray) = runAsync(listOf(request), listOf(result))
+    suspend fun runAsync(request: HostArray, result: HostArray): Unit = runAsync(Request(request), listOf(result))
 
-    /** [runAsync] for Java. Leave the arrays alone until the future completes. Cancelling it cancels the request. */
+    /** [runAsync] for Java. Host inputs are copied before it returns. Cancelling the future cancels the request. */
+    fun runFuture(request: Request): CompletableFuture<Results> = futureOf { call(request) }
+
+    /**
+     * The same, with an array in [out] for each result. Leave those alone until the future is done.
+     * If it fails, times out or is cancelled, none of them is ever written.
+     */
+    fun runFuture(request: Request, out: List<HostArray>): CompletableFuture<Void?> =
+        futureOf { call(request, out).map { null } }
+
+    /** The same, for inputs by position. */
     fun runFuture(inputs: List<HostArray>, outputs: List<HostArray>): CompletableFuture<Void?> =
-        CoroutineScope(Dispatchers.Default).future { null.also { runAsync(inputs, outputs) } }
+        runFuture(Request(inputs), outputs)
 
     /** The same, for one input and one output. */
     fun runFuture(request: HostArray, result: HostArray): CompletableFuture<Void?> =
-        runFuture(listOf(request), listOf(result))
+        runFuture(Request(request), listOf(result))
+
+    /**
+     * Runs many requests, and gives their results in order. All are checked before any starts.
+     * They join the queue a few packs at a time, so other callers are served meanwhile.
+     */
+    fun runMany(requests: List<Request>): List<Results> = self.allocatingCall(requests, outputNames).run()
+
+    /** The same, with a list of arrays in [out] for each request. On an error, none of them is written. */
+    fun runMany(requests: List<Request>, out: List<List<HostArray>>): Unit = self.fillingCall(requests, out).run()
 
     /**
      * Runs many requests, spread over the lanes, and leaves their results in order in [results].
@@ -72,18 +102,43 @@ sealed class PipelineIdioms {
         self.nativeRunManyBytes(requests.apartFrom(results), results, batch)
     }
 
-    private fun signatureOf(inputs: List<HostArray>, outputs: List<HostArray>) =
-        Signature(inputs.map(HostArray::layout), outputs.map(HostArray::layout))
+    /** Like [runMany], but suspends while it waits. Cancelling cancels all the requests. */
+    suspend fun runManyAsync(requests: List<Request>): List<Results> =
+        self.allocatingCall(requests, outputNames).runAsync()
+
+    /** The same, with a list of arrays in [out] for each request. */
+    suspend fun runManyAsync(requests: List<Request>, out: List<List<HostArray>>): Unit =
+        self.fillingCall(requests, out).runAsync()
+
+    /** [runManyAsync] for Java, with the rules of [runFuture]. */
+    fun runManyFuture(requests: List<Request>): CompletableFuture<List<Results>> =
+        futureOf { self.allocatingCall(requests, outputNames) }
+
+    /** The same, with a list of arrays in [out] for each request. */
+    fun runManyFuture(requests: List<Request>, out: List<List<HostArray>>): CompletableFuture<Void?> =
+        futureOf { self.fillingCall(requests, out).map { null } }
+
+    /** [Pipeline.finishAsync] for Java. New requests are refused from the moment that it returns. */
+    fun finishFuture(): CompletableFuture<Void?> =
+        CoroutineScope(Dispatchers.Default).future(start = CoroutineStart.UNDISPATCHED) {
+            self.finishAsync()
+            null
+        }
+
+    private fun call(request: Request) = self.allocatingCall(listOf(request), outputNames).map { it.single() }
+
+    private fun call(request: Request, out: List<HostArray>) = self.fillingCall(listOf(request), listOf(out))
+
+    private fun <T> futureOf(prepare: () -> Call<T>): CompletableFuture<T> {
+        // A declared request joins the queue at once. Any other may call the body, which must not hold this thread up.
+        val start = if (isDeclared) CoroutineStart.UNDISPATCHED else CoroutineStart.DEFAULT
+        val call = try {
+            prepare()
+        } catch (failure: RuntimeException) {
+            return CompletableFuture.failedFuture(failure)
+        }
+        return CallFuture(call, start)
+    }
 
     private fun rowOf(array: HostArray) = array.layout.copy(shape = array.layout.shape.drop(1))
-
-    private fun Lease.send(inputs: List<HostArray>) {
-        inputs.forEachIndexed { index, input -> writeInput(index, input.data) }
-        submit()
-    }
-
-    private fun Lease.receive(outputs: List<HostArray>) {
-        synchronize()
-        outputs.forEachIndexed { index, output -> readOutput(index, output.data) }
-    }
 }

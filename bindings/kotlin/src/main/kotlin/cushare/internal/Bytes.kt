@@ -48,7 +48,7 @@ internal fun layoutOf(data: Buffer, shape: IntArray): Layout {
 }
 
 /** The bytes from the position to the limit. */
-private val Buffer.remainingBytes: Int get() = oneCopy(remaining().toLong() * elements.width)
+internal val Buffer.remainingBytes: Int get() = oneCopy(remaining().toLong() * elements.width)
 
 internal fun oneCopy(nbytes: Long): Int {
     if (nbytes > Int.MAX_VALUE) {
@@ -75,9 +75,25 @@ internal fun <R> reading(data: Buffer, call: (Span) -> R): R {
     }
 }
 
+/** Lends [call] one buffer that holds [parts] end to end. It must not keep that. */
+internal fun <R> joining(parts: List<Buffer>, call: (Buffer) -> R): R {
+    if (parts.size == 1) return call(parts[0])
+    return staging(oneCopy(parts.sumOf { it.remainingBytes.toLong() })) { _, staged ->
+        for (part in parts) {
+            copyElements(part, staged.viewedLike(part))
+            staged.position(staged.position() + part.remainingBytes)
+        }
+        call(staged.rewind())
+    }
+}
+
+internal fun requireWritable(out: Buffer) {
+    if (out.isReadOnly) throw CudaException.InvalidArgument("the output buffer is read-only: pass a writable one")
+}
+
 /** Lends [out] to [call] to fill. */
 internal fun <R> writing(out: Buffer, call: (Span) -> R): R {
-    if (out.isReadOnly) throw CudaException.InvalidArgument("the output buffer is read-only: pass a writable one")
+    requireWritable(out)
     out.spanInPlace()?.let { return keeping(out) { call(it) } }
     return staging(out.remainingBytes) { span, staged ->
         call(span).also { copyElements(staged.viewedLike(out), out) }
@@ -120,7 +136,9 @@ private fun ByteBuffer.viewedLike(model: Buffer): Buffer =
 
 /** Copies what remains of [source] to [target], which is of the same type, and moves neither position. */
 private fun copyElements(source: Buffer, target: Buffer) {
-    val (to, from, count) = Triple(target.position(), source.position(), source.remaining())
+    val to = target.position()
+    val from = source.position()
+    val count = source.remaining()
     when (target) {
         is ByteBuffer -> target.put(to, source as ByteBuffer, from, count)
         is ShortBuffer -> target.put(to, source as ShortBuffer, from, count)

@@ -1,5 +1,7 @@
 package cushare.internal
 
+import com.sun.jna.CallbackThreadInitializer
+import com.sun.jna.Native
 import cushare.Body
 import cushare.CudaException
 import cushare.Lane
@@ -24,8 +26,10 @@ internal abstract class CallbackConverter<T : Any> : FfiConverter<T, Long> {
     }
 }
 
-/** Only text crosses Rust, so a callback's exception waits here for the error that it causes on the same thread. */
-private val callbackFailure = ThreadLocal<Throwable?>()
+/** A callback's exception, on its way through Rust to whichever caller it fails. */
+private class Thrown(val failure: Throwable) : Cause {
+    override fun isInterruption() = false
+}
 
 /** The round trip replaces text that is not valid Unicode, which Rust could not be given. */
 private fun reasonFor(failure: Throwable): String = String(failure.toString().toByteArray())
@@ -39,25 +43,26 @@ internal fun <T> uniffiTraitInterfaceCallWithError(
     try {
         writeReturn(makeCall())
     } catch (failure: Throwable) {
-        callbackFailure.set(failure)
         status.code = UNIFFI_CALL_ERROR
         // Copied, since the thread reuses the struct: see Note [Structs].
-        status.error_buf.setValue(lowerError(CallbackException.Failed(reasonFor(failure))))
+        status.error_buf.setValue(lowerError(CallbackException.Failed(reasonFor(failure), Thrown(failure))))
     }
 }
 
 internal object CudaErrors : UniffiRustCallStatusErrorHandler<CudaException> {
+    override fun lift(error_buf: RustBuffer.ByValue): CudaException = FfiConverterTypeCudaError.lift(error_buf)
+}
+
+/** The errors of calls that may run a pipeline's body, which have its exception as their cause. */
+internal object RequestErrors : UniffiRustCallStatusErrorHandler<CudaException> {
     override fun lift(error_buf: RustBuffer.ByValue): CudaException {
-        val error = FfiConverterTypeCudaError.lift(error_buf)
-        val failure = callbackFailure.get() ?: return error
-        callbackFailure.remove()
-        // A failure during a capture is absorbed, so the one that waits here may belong to no error.
-        if (reasonFor(failure) in error.message.orEmpty()) error.initCause(failure)
-        return error
+        val failed = FfiConverterTypeRequestError.lift(error_buf) as RequestException.Failed
+        if (failed.thrown is Thrown) failed.error.initCause(failed.thrown.failure)
+        return failed.error
     }
 }
 
-/** A pipeline's body, which the Pipeline and its leases keep until Rust has finished with it. */
+/** A pipeline's body, which the Pipeline, its leases and its jobs keep until Rust has finished with it. */
 internal class KeptBody(@Volatile var body: Body?)
 
 /** What Rust holds in place of the body, so that one which refers to its owner is a cycle that the collector sees. */
@@ -71,6 +76,19 @@ internal class WeakBody(kept: KeptBody) : Body {
     }
 }
 
-internal fun forwardWarnings() {
-    nativeSetLogger { text -> System.getLogger("cushare").log(System.Logger.Level.WARNING, text) }
+private object SystemLogger : Logger {
+    override fun warn(text: String) = System.getLogger("cushare").log(System.Logger.Level.WARNING, text)
+
+    override fun info(text: String) = System.getLogger("cushare").log(System.Logger.Level.INFO, text)
+}
+
+internal fun forwardLogs() = nativeSetLogger(SystemLogger)
+
+/**
+ * Keeps a Rust thread that calls bodies attached to the JVM between calls, as a daemon.
+ * JNA heeds this only if it comes before the callback is handed to Rust.
+ */
+internal fun keepBodyThreadsAttached() {
+    val asDaemon = CallbackThreadInitializer(true, false, "cushare-lane")
+    Native.setCallbackThreadInitializer(uniffiCallbackInterfaceBody.enqueue, asDaemon)
 }
