@@ -36,7 +36,7 @@ def describe(owner: str, body: list[ast.stmt]) -> Iterator[str]:
 
 def interface() -> set[str]:
     package = Path(cushare.__file__).parent
-    modules = {package / name: "cushare" for name in ("_native.pyi", "_require.py")}
+    modules = {package / name: "cushare" for name in ("_native.pyi", "_require.py", "_spec.py")}
     modules |= {path: f"cushare.{path.stem}" for path in package.glob("[!_]*.py")}
     lines = {line for path, name in modules.items() for line in describe(name, ast.parse(path.read_text()).body)}
     return lines | {f"cushare.{name}" for name in vars(cushare) if name == "__version__" or not name.startswith("_")}

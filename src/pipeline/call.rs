@@ -6,14 +6,14 @@
 use super::executor::Run;
 use super::job::{Job, Outcome, Reply};
 use super::metrics::Arrival;
-use super::plan::Plan;
+use super::plan::{self, Plan};
 use super::planner::Extent;
-use super::queue::Admission;
+use super::queue::{Admission, Start};
 use super::request::{Input, Output, Request};
 use super::scheduler::{Flight, HeldLane, Pack, Scheduler};
 use super::waiting::{self, BatchGuard, Receipt};
 use crate::base::{heap, wait};
-use crate::error::{CudaError, Result};
+use crate::error::{CudaError, Result, bail};
 use futures_channel::oneshot::Receiver;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -133,19 +133,38 @@ pub(super) async fn serve(scheduler: &Arc<Scheduler>, request: Request<'_>, call
         return start_on_caller(scheduler, &request, arrival, Admission::New).await?.finish(scheduler, caller).await;
     }
     let job = make_job(scheduler, request, arrival)?;
-    let (mut receipts, packs) = waiting::join(scheduler, [job], Admission::New)?;
-    // A lane was free, so no one was waiting, and the pack is this request alone.
-    for pack in packs {
-        match caller {
-            Caller::Async => pack.start_without_blocking(),
-            Caller::Blocking => {
-                if let Some(flight) = pack.start() {
-                    flight.wait();
-                }
-            }
-        }
+    let start = match caller {
+        Caller::Blocking => Start::AtOnce,
+        Caller::Async => Start::AfterBurst { full_pack: scheduler.options().max_packed_requests },
+    };
+    let (mut receipts, mut packs) = waiting::join(scheduler, [job], Admission::New, start)?;
+    // There are packs only if lanes were free, and then nearly always one, of this request alone.
+    let own_pack = if caller == Caller::Blocking { packs.pop() } else { None };
+    packs.into_iter().for_each(Pack::start_without_blocking);
+    if let Some(flight) = own_pack.and_then(Pack::start) {
+        flight.wait();
     }
     receipts.remove(0).await.map(Finished::Copied)
+}
+
+/// Like `serve`, with each result's bytes written to one of `results`.
+pub(super) async fn serve_into(
+    scheduler: &Arc<Scheduler>,
+    request: Request<'_>,
+    results: &mut [&mut [u8]],
+    caller: Caller,
+) -> Result<()> {
+    let Some(layouts) = request.outputs.as_ref().filter(|layouts| layouts.len() == results.len()) else {
+        bail!(InvalidArgument, "the request must expect one output for each of the {} results", results.len());
+    };
+    for (layout, result) in layouts.iter().zip(&*results) {
+        plan::check_flat("result", result, layout.nbytes()?)?;
+    }
+    let finished = serve(scheduler, request.keep_on_device(false), caller).await?;
+    for (index, result) in results.iter_mut().enumerate() {
+        finished.read(index, |bytes| result.copy_from_slice(bytes))?;
+    }
+    Ok(())
 }
 
 /// Says which request of many an error is about.
@@ -191,7 +210,8 @@ pub(super) async fn serve_many(scheduler: &Arc<Scheduler>, mut requests: Vec<Req
         }
         if scheduler.is_declared() {
             let jobs = requests.by_ref().take(per_pack).map(|request| make_job(scheduler, request, arrival));
-            let (receipts, packs) = waiting::join(scheduler, jobs.collect::<Result<Vec<_>>>()?, admission)?;
+            let (receipts, packs) =
+                waiting::join(scheduler, jobs.collect::<Result<Vec<_>>>()?, admission, Start::AtOnce)?;
             pending.extend(receipts.into_iter().map(Started::Watched));
             packs.into_iter().for_each(Pack::start_without_blocking);
         } else if let Some(request) = requests.next() {

@@ -6,7 +6,8 @@
 //!
 //! Note [No stale data]: a body that is given an array of the wrong type or size reads past its input, or leaves part
 //! of its output unwritten. Neither may show an earlier caller's data. So the kernel that copies a request in also
-//! zeroes its outputs, and whatever earlier requests left beyond its inputs.
+//! zeroes its outputs, and whatever the last request left beyond its inputs: its tail. Each request notes on the device
+//! where its inputs ended, since a graph cannot be told, and reading that from the host would slow every copy.
 
 use super::spec::ValueRange;
 use crate::context::{Core, Part, Shared};
@@ -18,7 +19,7 @@ use crate::kernel::Loaded;
 use crate::memory::{Allocation, Region};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU32, Ordering::*};
 
 /// Above this a copy engine is used, which leaves the multiprocessors to other lanes.
 pub(super) const LARGEST_KERNEL_COPY: usize = 256 << 10;
@@ -26,7 +27,9 @@ pub(super) const LARGEST_KERNEL_COPY: usize = 256 << 10;
 pub(super) const WORD: usize = 16;
 const BLOCK: usize = 256;
 const WARP: usize = 32;
-const MAX_CHECKING_THREADS: usize = 1 << 16;
+/// Above this a fill of its own costs less than zeroing in the kernel that copies.
+const LARGEST_KERNEL_CLEAR: usize = 4 << 20;
+const MAX_THREADS: usize = 1 << 16;
 
 /// The words of pinned memory through which a lane's host side and its kernels talk.
 ///
@@ -36,8 +39,7 @@ pub(super) struct Signals(pub(super) Arc<Allocation>);
 
 impl Signals {
     const FLAG: usize = 0;
-    const TAIL_BYTES: usize = 8;
-    const VERDICTS: usize = 16;
+    const VERDICTS: usize = 4;
 
     pub(super) fn new(context: &Arc<Shared>, max_requests: usize) -> Result<Self> {
         Allocation::pinned(context.clone(), Self::VERDICTS + max_requests * size_of::<u32>(), None).map(Self)
@@ -58,13 +60,6 @@ impl Signals {
         self.word(Self::FLAG).store(u32::from(done), Release);
     }
 
-    /// Says how many bytes past the next request's inputs are to be zeroed. See Note [No stale data].
-    pub(super) fn set_tail_bytes(&self, nbytes: usize) {
-        // SAFETY: as for `word`.
-        let word = unsafe { AtomicU64::from_ptr((self.0.host + Self::TAIL_BYTES) as *mut u64) };
-        word.store(nbytes as u64, Release);
-    }
-
     /// 0, unless `Copier::check` has found a bad value in this request of the pack.
     pub(super) fn verdict(&self, request: usize) -> &AtomicU32 {
         self.word(Self::VERDICTS + request * size_of::<u32>())
@@ -75,6 +70,8 @@ impl Signals {
 pub(super) struct LaneMemory {
     pub(super) host_input: Region,
     pub(super) input: Region,
+    /// Where the last request's inputs ended, as an address. It lies just past `input`.
+    pub(super) used_end: usize,
     pub(super) output: Region,
     pub(super) host_output: Region,
     pub(super) signals: Signals,
@@ -107,7 +104,7 @@ impl Part for Copier {
 /// # Safety
 /// The values match the kernel's parameters in copier.ptx, and what they point to outlives the launch.
 unsafe fn launch<const N: usize>(kernel: RawFunction, threads: usize, values: [usize; N], on: RawStream) -> Result<()> {
-    let block = threads.max(1).next_multiple_of(WARP).min(BLOCK);
+    let block = threads.clamp(1, BLOCK);
     let grid = threads.max(1).div_ceil(block);
     let places = values.each_ref().map(|value| std::ptr::from_ref(value).cast());
     // SAFETY: the caller's word.
@@ -139,17 +136,17 @@ impl Copier {
             to_copy = 0;
         }
         let mut to_clear = output_bytes;
-        if to_clear > LARGEST_KERNEL_COPY {
+        if to_clear > LARGEST_KERNEL_CLEAR {
             // SAFETY: the range was checked, and the rest is the caller's word.
             unsafe { memory::fill(output, to_clear, &[0], on) }?;
             operations += 1;
             to_clear = 0;
         }
         let tail = target + copied.len();
-        let tail_bytes = lane.signals.0.device + Signals::TAIL_BYTES;
-        let values = [target, source.device(), to_copy, output, to_clear, tail, tail_bytes];
-        // SAFETY: the ranges were checked, the lane keeps its tail within its input, and the rest is the caller's word.
-        unsafe { launch(self.begin, to_copy.max(to_clear / 4).div_ceil(WORD), values, on) }?;
+        let tail_limit = (tail + LARGEST_KERNEL_COPY).min(lane.used_end);
+        let values = [target, source.device(), to_copy, output, to_clear, tail, tail_limit, lane.used_end];
+        // SAFETY: the ranges were checked, the tail's limit is within the input, and the rest is the caller's word.
+        unsafe { launch(self.begin, (to_copy.max(to_clear / 4) / WORD).max(WARP), values, on) }?;
         Ok(operations)
     }
 
@@ -157,9 +154,16 @@ impl Copier {
     ///
     /// # Safety
     /// The lane's memory outlives the work, and the stream's context is current.
-    pub(super) unsafe fn copy_out(&self, lane: &LaneMemory, nbytes: usize, on: RawStream) -> Result<usize> {
+    pub(super) unsafe fn copy_out(
+        &self,
+        lane: &LaneMemory,
+        nbytes: usize,
+        input_bytes: usize,
+        on: RawStream,
+    ) -> Result<usize> {
         let target = lane.host_output.slice(0, nbytes)?;
         let source = lane.output.slice(0, nbytes)?.device();
+        let last_words = [lane.signals.0.device + Signals::FLAG, lane.used_end, lane.input.device() + input_bytes];
         // SAFETY: both ranges were checked, and the rest is the caller's word.
         unsafe {
             match nbytes {
@@ -167,7 +171,7 @@ impl Copier {
                 1..=LARGEST_KERNEL_COPY => launch(self.copy, nbytes / WORD, [target.device(), source, nbytes], on)?,
                 _ => memory::copy(Route::ToHost, target.host(), source, nbytes, on)?,
             }
-            self.done.launch([1; 3], [1; 3], 0, on, &[(&raw const lane.signals.0.device).cast()])?;
+            launch(self.done, 1, last_words, on)?;
         }
         Ok(1 + usize::from(nbytes > 0))
     }
@@ -192,6 +196,6 @@ impl Copier {
             [integers.device(), count, width, range.lowest as usize, range.span() as usize, address, code as usize];
         // SAFETY: the kernel stays within `integers`, a lane has a verdict for each request of its largest pack, and
         // the rest is the caller's word.
-        unsafe { launch(self.check, count.min(MAX_CHECKING_THREADS), values, on) }
+        unsafe { launch(self.check, count.min(MAX_THREADS), values, on) }
     }
 }

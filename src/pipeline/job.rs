@@ -4,9 +4,10 @@ use super::metrics::Arrival;
 use super::planner::Extent;
 use super::queue::{Fit, Packable};
 use super::request::{Output, Request};
-use crate::base::process;
+use crate::base::{process, report};
 use crate::error::Result;
 use futures_channel::oneshot;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(super) type Outcome = Result<Vec<Output>>;
 
@@ -27,7 +28,10 @@ impl Reply {
             // A waker can call into a runtime that is shutting down.
             return std::mem::forget(self);
         }
-        _ = self.sender.send(outcome);
+        // Sending calls the caller's waker, which must not take the rest of the pack down with it.
+        if catch_unwind(AssertUnwindSafe(|| self.sender.send(outcome))).is_err() {
+            report::warn("a panic while waking a pipeline's caller".into());
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A lane: its stream, memory and graphs, and the two ways in which it runs a plan.
 
-use super::copier::{Copier, LARGEST_KERNEL_COPY, LaneMemory, Signals};
+use super::copier::{Copier, LARGEST_KERNEL_COPY, LaneMemory, Signals, WORD};
 use super::graph::Graph;
 use super::graph_cache::GraphCache;
 use super::options::Options;
@@ -104,6 +104,8 @@ pub(super) struct LaneState {
     pub(super) graphs: GraphCache<Plan, CapturedPlan>,
     /// How much of the device's input may hold earlier requests' data. See Note [No stale data].
     pub(super) used_input_bytes: usize,
+    /// How much of that the device knows of, and so will zero by itself.
+    noted_input_bytes: usize,
     /// All of the lane's memory, since other libraries' kernels touch it unseen between the two copies.
     pub(super) uses: Uses,
 }
@@ -121,15 +123,17 @@ impl LaneState {
         let (bytes_in, bytes_out) = bytes;
         let on_device = |nbytes| Allocation::on_device(context.clone(), &stream, nbytes, None).map(Region::whole);
         let pinned = |nbytes| Allocation::pinned(context.clone(), nbytes, None).map(Region::whole);
+        let input = on_device(bytes_in + WORD)?;
+        // The pool's memory may have been another pipeline's.
+        transfer::fill(&stream, &input, &[0])?;
         let memory = LaneMemory {
-            input: on_device(bytes_in)?,
+            input: input.slice(0, bytes_in)?,
+            used_end: input.device() + bytes_in,
             output: on_device(bytes_out)?,
             host_input: pinned(bytes_in)?,
             host_output: pinned(bytes_out)?,
             signals: Signals::new(context, options.max_packed_requests.max(1))?,
         };
-        // The pool's memory may have been another pipeline's.
-        transfer::fill(&stream, &memory.input, &[0])?;
         let uses = Uses::of([
             (memory.host_input.memory.clone(), false),
             (memory.input.memory.clone(), true),
@@ -138,7 +142,7 @@ impl LaneState {
             (memory.signals.0.clone(), true),
         ]);
         let graphs = GraphCache::new(options.max_graphs);
-        Ok(Self { index, stream, memory, phase: Phase::Fresh, graphs, used_input_bytes: 0, uses })
+        Ok(Self { index, stream, memory, phase: Phase::Fresh, graphs, used_input_bytes: 0, noted_input_bytes: 0, uses })
     }
 
     pub(super) fn parts(&self) -> Parts {
@@ -162,16 +166,17 @@ impl LaneState {
         self.memory.signals.set_done(plan.is_vacuous());
         if !plan.is_vacuous() {
             let bytes_in = plan.bytes_in();
-            if self.used_input_bytes > bytes_in + LARGEST_KERNEL_COPY {
+            if self.used_input_bytes > self.noted_input_bytes.min(bytes_in + LARGEST_KERNEL_COPY) {
                 self.clear_input_from(bytes_in)?;
             }
-            self.memory.signals.set_tail_bytes(self.used_input_bytes.saturating_sub(bytes_in));
             // The tail counts as zeroed only once the run is surely on its way.
             self.used_input_bytes = self.used_input_bytes.max(bytes_in);
+            self.noted_input_bytes = 0;
             if let Some(completed_plan) = self.replay_or_call_body(program, plan, capture)? {
                 *plan = completed_plan;
             }
             self.used_input_bytes = bytes_in;
+            self.noted_input_bytes = bytes_in;
         }
         self.phase = Phase::Running;
         Ok(())
@@ -219,7 +224,8 @@ impl LaneState {
         let full_plan = view.full_plan()?;
         ordering::submit(&self.stream, &self.uses, || {
             // SAFETY: as above.
-            own_operations += unsafe { copier.copy_out(&self.memory, full_plan.bytes_out(), self.stream.raw) }?;
+            own_operations +=
+                unsafe { copier.copy_out(&self.memory, full_plan.bytes_out(), plan.bytes_in(), self.stream.raw) }?;
             Ok(())
         })?;
         if plan.has_outputs {

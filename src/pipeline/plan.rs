@@ -2,7 +2,7 @@
 
 use super::copier::WORD;
 use super::options::Options;
-use crate::base::layout::{Element, Layout};
+use crate::base::layout::Layout;
 use crate::error::{Result, bail};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -18,13 +18,6 @@ pub struct Signature {
     pub inputs: Vec<Layout>,
     /// At most 64 outputs.
     pub outputs: Vec<Layout>,
-}
-
-impl Signature {
-    pub(super) fn simple<T: Element, U: Element>(shape: &[usize], input_len: usize, output_len: usize) -> Self {
-        let output = if output_len == input_len { Layout::of::<U>(shape) } else { Layout::of::<U>(&[output_len]) };
-        Self { inputs: vec![Layout::of::<T>(shape)], outputs: vec![output] }
-    }
 }
 
 pub(super) type Spans = SmallVec<[Range<usize>; 2]>;

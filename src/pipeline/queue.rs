@@ -8,6 +8,10 @@
 //! absent. It has been woken, and when it next polls it resumes ahead of all who were never called. Each lapse in a
 //! row calls twice as many, so that a stopped loop with many tasks is passed in a few steps.
 //!
+//! Note [Bursts]: tasks that one pack has served come back within microseconds of each other. If the first took a free
+//! lane alone, the rest would wait behind a pack of one. So while another lane keeps the GPU busy, free lanes are held
+//! back for as long as a burst of tasks goes on. With the GPU idle nothing waits, so a lone request loses nothing.
+//!
 //! Joining, leaving and cancelling cost O(1). This file knows nothing of CUDA, and tests/models.rs runs it under
 //! shuttle. No waker is called, and no job or lane dropped, under its lock.
 
@@ -81,6 +85,22 @@ impl Wanted {
     }
 }
 
+/// When jobs may take a lane that is free.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    AtOnce,
+    /// At `end_burst`, or once this many wait. See Note [Bursts].
+    AfterBurst {
+        full_pack: usize,
+    },
+}
+
+pub(crate) struct Joined {
+    pub(crate) tickets: SmallVec<[Ticket; 1]>,
+    /// If so, the caller must see to it that `end_burst` is called.
+    pub(crate) began_burst: bool,
+}
+
 pub(crate) enum Claim<L> {
     Granted(L),
     Queued(Ticket),
@@ -127,15 +147,16 @@ struct State<L, J> {
     phase: Phase,
     /// How many have not been dropped.
     lanes: usize,
-    /// No one in line can use any of these.
+    /// Outside a burst, no one in line can use any of these.
     idle: Vec<L>,
+    in_burst: bool,
     /// Callers that were absent, and those that need one particular lane. They go first.
     front: Line<J>,
     line: Line<J>,
     offers: Vec<Offer<L>>,
     absent: FxHashSet<Ticket>,
     lapses_in_a_row: u32,
-    /// In rising order, since every wait is allowed the same time. Tickets that have left are dropped by `tick`.
+    /// In rising order, since every wait is allowed the same time. Tickets that have left are dropped lazily.
     deadlines: VecDeque<(Instant, Ticket)>,
     /// How many tickets of new calls are out.
     new_calls: usize,
@@ -162,6 +183,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
             phase: Phase::Open,
             lanes: lanes.len(),
             idle: lanes,
+            in_burst: false,
             front: Line::default(),
             line: Line::default(),
             offers: Vec::new(),
@@ -252,10 +274,11 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
         jobs: impl IntoIterator<Item = J>,
         admission: Admission,
         deadline: Option<Instant>,
-    ) -> Result<(SmallVec<[Ticket; 1]>, Packs<L, J>), Refusal> {
+        start: Start,
+    ) -> Result<(Joined, Packs<L, J>), Refusal> {
         // Declared first, so that refused jobs are dropped after the lock.
         let mut jobs = jobs.into_iter();
-        let (tickets, packs) = self.change(|state, _| {
+        let (joined, packs) = self.change(|state, _| {
             state.admit(admission)?;
             if admission == Admission::New && state.idle.is_empty() && state.new_calls >= self.max_waiting {
                 return Err(Refusal::Full);
@@ -263,15 +286,27 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
             let mut tickets = SmallVec::new();
             for job in &mut jobs {
                 let ticket = match tickets.len() {
-                    0 => state.issue(admission, deadline.filter(|_| state.idle.is_empty())),
+                    0 => state.issue(admission, deadline),
                     _ => state.issue(Admission::Continuing, None),
                 };
                 state.line.insert(ticket, Waiter::Job(job));
                 tickets.push(ticket);
             }
-            Ok(tickets)
+            let was_in_burst = state.in_burst;
+            state.in_burst = match start {
+                Start::AtOnce => false,
+                Start::AfterBurst { full_pack } => {
+                    let has_room = state.line.len() < full_pack && state.new_calls < self.max_waiting;
+                    has_room && (was_in_burst || (1..state.lanes).contains(&state.idle.len()))
+                }
+            };
+            Ok(Joined { tickets, began_burst: state.in_burst && !was_in_burst })
         });
-        Ok((tickets?, packs))
+        Ok((joined?, packs))
+    }
+
+    pub(crate) fn end_burst(&self) -> Packs<L, J> {
+        self.change(|state, _| state.in_burst = false).1
     }
 
     /// Gives up a place. Returns whether it was still held: a job that a lane has taken is past cancelling.
@@ -338,6 +373,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
     pub(crate) fn close(&self) -> (Vec<J>, Packs<L, J>) {
         self.change(|state, effects| {
             state.phase = Phase::Closed;
+            state.in_burst = false;
             let is_new = |ticket: &Ticket| ticket.admission == Admission::New;
             for offer in state.offers.extract_if(.., |offer| is_new(&offer.ticket)) {
                 state.absent.insert(offer.ticket);
@@ -373,10 +409,17 @@ impl<L: Numbered, J: Packable> State<L, J> {
         let ticket = Ticket { number: self.next_number, admission };
         self.next_number += 1;
         self.new_calls += usize::from(admission == Admission::New);
+        self.forget_past_deadlines();
         if let Some(deadline) = deadline {
             self.deadlines.push_back((deadline, ticket));
         }
         ticket
+    }
+
+    fn forget_past_deadlines(&mut self) {
+        while self.deadlines.front().is_some_and(|&(_, ticket)| !self.holds(ticket)) {
+            self.deadlines.pop_front();
+        }
     }
 
     fn retire(&mut self, ticket: Ticket) {
@@ -415,6 +458,9 @@ impl<L: Numbered, J: Packable> State<L, J> {
     }
 
     fn hand_out_lanes(&mut self, effects: &mut Effects<L, J>) {
+        if self.in_burst {
+            return;
+        }
         let mut place = self.idle.len();
         while place > 0 && !(self.front.is_empty() && self.line.is_empty()) {
             place -= 1;

@@ -34,6 +34,9 @@ const TICK: Duration = Duration::from_millis(1);
 /// How long the queue is watched after it has emptied, so that a busy one does not start a watch for each waiter.
 const WATCH_LINGER: Duration = Duration::from_millis(100);
 
+/// A burst has ended once no task has come for this long. See Note [Bursts].
+const BURST_GAP: Duration = Duration::from_micros(25);
+
 pub(super) type LanePacks = Packs<Box<LaneState>, Job>;
 
 pub(super) struct Scheduler {
@@ -133,6 +136,26 @@ impl Scheduler {
             scheduler.is_watched.store(false, SeqCst);
             // A waiter that has just come may have seen the flag still set.
             !scheduler.has_waiters() || scheduler.is_watched.swap(true, SeqCst)
+        });
+    }
+
+    /// Starts the waiting jobs once no more are coming. See Note [Bursts].
+    pub(super) fn watch_burst(self: &Arc<Self>) {
+        let scheduler = Arc::downgrade(self);
+        let mut arrivals = self.lane_waits.load(Relaxed);
+        let mut last_arrival = Instant::now();
+        poller::poll(move || {
+            if last_arrival.elapsed() < BURST_GAP {
+                return false;
+            }
+            let Some(scheduler) = scheduler.upgrade() else { return true };
+            if scheduler.lane_waits.load(Relaxed) > arrivals {
+                arrivals = scheduler.lane_waits.load(Relaxed);
+                last_arrival = Instant::now();
+                return false;
+            }
+            scheduler.packs(scheduler.queue.end_burst()).into_iter().for_each(Pack::start_without_blocking);
+            true
         });
     }
 

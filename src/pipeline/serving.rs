@@ -71,90 +71,68 @@ fn total_bytes(layouts: &[Layout]) -> Result<usize> {
 }
 
 impl Pipeline {
-    async fn serve_as(&self, request: Request<'_>, caller: Caller) -> Result<call::Finished> {
-        call::serve(&*self.scheduler.borrow()?, request, caller).await
-    }
-
     /// Blocks on one call, and counts its error.
-    fn block_on<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let scheduler = self.scheduler.borrow()?;
-        self.metrics.count_error(waiting::block_on(&scheduler, waiting::any_lane(), call))
+    fn block_on<T>(&self, call: impl AsyncFnOnce(&Arc<Scheduler>) -> Result<T>) -> Result<T> {
+        let outcome =
+            self.scheduler.borrow().and_then(|open| waiting::block_on(&open, waiting::any_lane(), call(&open)));
+        self.metrics.count_error(outcome)
     }
 
     /// Runs one request, waits for it, and gives its results.
     pub fn serve(&self, request: Request) -> Result<Vec<Output>> {
-        self.block_on(async { self.serve_as(request, Caller::Blocking).await?.into_outputs() })
+        self.block_on(async |scheduler| call::serve(scheduler, request, Caller::Blocking).await?.into_outputs())
     }
 
     /// Like [`Self::serve`], without blocking a thread. Dropping the future cancels the request.
     pub async fn serve_async(&self, request: Request<'_>) -> Result<Vec<Output>> {
-        let finished = self.serve_as(request, Caller::Async).await;
-        self.metrics.count_error(finished.and_then(call::Finished::into_outputs))
+        let call = async { call::serve(&*self.scheduler.borrow()?, request, Caller::Async).await?.into_outputs() };
+        self.metrics.count_error(call.await)
     }
 
     /// Like [`Self::serve`], with the bytes of each result written to one of `results`, which is untouched on an error.
     ///
     /// The request must say what it [expects](Request::expecting).
     pub fn serve_into(&self, request: Request, results: &mut [&mut [u8]]) -> Result<()> {
-        self.block_on(self.serve_into_as(request, results, Caller::Blocking))
-    }
-
-    async fn serve_into_as(&self, request: Request<'_>, results: &mut [&mut [u8]], caller: Caller) -> Result<()> {
-        let Some(layouts) = request.outputs.as_ref().filter(|layouts| layouts.len() == results.len()) else {
-            bail!(InvalidArgument, "the request must expect one output for each of the {} results", results.len());
-        };
-        for (layout, result) in layouts.iter().zip(&*results) {
-            plan::check_flat("result", result, layout.nbytes()?)?;
-        }
-        let finished = self.serve_as(request.keep_on_device(false), caller).await?;
-        for (index, result) in results.iter_mut().enumerate() {
-            finished.read(index, |bytes| result.copy_from_slice(bytes))?;
-        }
-        Ok(())
+        self.block_on(async |scheduler| call::serve_into(scheduler, request, results, Caller::Blocking).await)
     }
 
     /// Runs many requests, and gives the results of each, in order. All are checked before any starts.
     ///
     /// They join the queue a few packs at a time, so other callers are served meanwhile.
     pub fn serve_many(&self, requests: Vec<Request>) -> Result<Vec<Vec<Output>>> {
-        self.block_on(async { call::serve_many(&*self.scheduler.borrow()?, requests).await })
+        self.block_on(async |scheduler| call::serve_many(scheduler, requests).await)
     }
 
     /// Like [`Self::serve_many`], without blocking a thread. Dropping the future cancels the requests.
     pub async fn serve_many_async(&self, requests: Vec<Request<'_>>) -> Result<Vec<Vec<Output>>> {
-        self.metrics.count_error(call::serve_many(&*self.scheduler.borrow()?, requests).await)
+        let call = async { call::serve_many(&*self.scheduler.borrow()?, requests).await };
+        self.metrics.count_error(call.await)
     }
 
-    async fn run_as<T: Element, U: Element>(
-        &self,
-        request: &[T],
-        shape: &[usize],
-        out: &mut [U],
-        caller: Caller,
-    ) -> Result<()> {
-        let mut signature = Signature::simple::<T, U>(shape, request.len(), out.len());
-        if !self.declaration.outputs.is_empty() {
-            signature.outputs = vec![Layout::of::<U>(&[out.len()])];
-        }
-        let request = Request::new([Input::of(request, shape)]).expecting(signature.outputs);
-        self.serve_into_as(request, &mut [bytemuck::cast_slice_mut(out)], caller).await
+    fn simple_request<'a, T: Element, U: Element>(&self, values: &'a [T], shape: &[usize], out: &[U]) -> Request<'a> {
+        let has_same_shape = out.len() == values.len() && self.declaration.outputs.is_empty();
+        let output = if has_same_shape { Layout::of::<U>(shape) } else { Layout::of::<U>(&[out.len()]) };
+        Request::new([Input::of(values, shape)]).expecting(vec![output])
     }
 
     /// Runs one request of this shape, and waits for it.
     ///
     /// Unless it is declared, the output has the same shape if it has as many elements, and is flat otherwise.
     pub fn run<T: Element, U: Element>(&self, request: &[T], shape: &[usize], out: &mut [U]) -> Result<()> {
-        self.block_on(self.run_as(request, shape, out, Caller::Blocking))
+        self.serve_into(self.simple_request(request, shape, out), &mut [bytemuck::cast_slice_mut(out)])
     }
 
     /// Runs one request of one input and one output without blocking a thread. Dropping the future is safe.
     pub async fn run_async<T: Element, U: Element>(&self, request: &[T], shape: &[usize], out: &mut [U]) -> Result<()> {
-        self.metrics.count_error(self.run_as(request, shape, out, Caller::Async).await)
+        let request = self.simple_request(request, shape, out);
+        let results = &mut [bytemuck::cast_slice_mut(out)];
+        let call = async { call::serve_into(&*self.scheduler.borrow()?, request, results, Caller::Async).await };
+        self.metrics.count_error(call.await)
     }
 
     /// Runs one request and waits for it. Its inputs lie end to end in `request`, and its outputs in `result`.
     pub fn run_bytes(&self, mut request: &[u8], mut result: &mut [u8], signature: &Signature) -> Result<()> {
-        self.block_on(async {
+        self.block_on(async move |scheduler| {
             plan::check_flat("request", request, total_bytes(&signature.inputs)?)?;
             plan::check_flat("result", result, total_bytes(&signature.outputs)?)?;
             plan::check_apart(request, result)?;
@@ -168,13 +146,13 @@ impl Pipeline {
                 results.push(result.split_off_mut(..layout.nbytes()?).expect("the sizes were checked"));
             }
             let request = Request::new(inputs).expecting(signature.outputs.clone());
-            self.serve_into_as(request, &mut results, Caller::Blocking).await
+            call::serve_into(scheduler, request, &mut results, Caller::Blocking).await
         })
     }
 
     /// Runs many requests, spread over the lanes, and gives each its result.
     pub fn run_many(&self, requests: &[&[u8]], results: &mut [&mut [u8]], batch: &Batch) -> Result<()> {
-        self.block_on(async { batch::run(&*self.scheduler.borrow()?, requests, results, batch).await })
+        self.block_on(async |scheduler| batch::run(scheduler, requests, results, batch).await)
     }
 
     /// Like [`Self::run_many`], for requests that lie end to end in one buffer, and results in another.

@@ -4,7 +4,7 @@
 
 use super::holders;
 use super::job::{Job, Outcome};
-use super::queue::{Admission, Claim, Refusal, Ticket, Wanted};
+use super::queue::{Admission, Claim, Joined, Refusal, Start, Ticket, Wanted};
 use super::scheduler::{HeldLane, Pack, Scheduler};
 use crate::base::{process, wait};
 use crate::context::reclaim::{self, Pace};
@@ -164,22 +164,26 @@ impl<'a> Receipt<'a> {
     }
 }
 
-type Joined<'a> = (SmallVec<[Receipt<'a>; 1]>, SmallVec<[Pack; 1]>);
+type Receipts<'a> = SmallVec<[Receipt<'a>; 1]>;
 
 /// Queues the jobs of one call. Gives a receipt for each, and the packs that found a lane free, for the caller to start.
 pub(super) fn join(
     scheduler: &Arc<Scheduler>,
     jobs: impl IntoIterator<Item = (Job, Receiver<Outcome>)>,
     admission: Admission,
-) -> Result<Joined<'_>> {
+    start: Start,
+) -> Result<(Receipts<'_>, SmallVec<[Pack; 1]>)> {
     check_entry(scheduler)?;
     let (jobs, receivers): (SmallVec<[_; 1]>, SmallVec<[_; 1]>) = jobs.into_iter().unzip();
-    let joined = scheduler.queue.join(jobs, admission, deadline(scheduler, admission));
-    let (tickets, packs) = joined.map_err(|refusal| explain(scheduler, refusal))?;
+    let joined = scheduler.queue.join(jobs, admission, deadline(scheduler, admission), start);
+    let (Joined { tickets, began_burst }, packs) = joined.map_err(|refusal| explain(scheduler, refusal))?;
     let packs = scheduler.packs(packs);
-    let left_waiting = tickets.len() - packs.iter().map(Pack::request_count).sum::<usize>();
+    let left_waiting = tickets.len().saturating_sub(packs.iter().map(Pack::request_count).sum());
     if left_waiting > 0 {
         scheduler.note_waits(left_waiting);
+    }
+    if began_burst {
+        scheduler.watch_burst();
     }
     let receipt = |(ticket, receiver)| Receipt { scheduler, ticket: Some(ticket), receiver: Some(receiver) };
     Ok((tickets.into_iter().zip(receivers).map(receipt).collect(), packs))

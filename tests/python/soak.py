@@ -34,6 +34,13 @@ def require(condition, complaint):
         raise AssertionError(complaint)
 
 
+def memory_in_use(ctx):
+    host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    with ctx:
+        device = cushare.devices()[0].memory - driver.free_memory()
+    return dict(zip(SLACK_MIB, (host >> 20, device >> 20, cushare.stats().pinned_bytes >> 20), strict=True))
+
+
 class Soak:
     def __init__(self, ctx, foreign, options):
         self.ctx, self.foreign, self.options = ctx, foreign, options
@@ -95,11 +102,7 @@ class Soak:
             raise
 
     def sample(self, start):
-        host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-        with self.ctx:
-            device = cushare.devices()[0].memory - driver.free_memory()
-        sizes = dict(zip(SLACK_MIB, (host >> 20, device >> 20, cushare.stats().pinned_bytes >> 20), strict=True))
-        sample = {"requests": sum(self.served), "seconds": round(time.monotonic() - start, 1), **sizes}
+        sample = {"requests": sum(self.served), "seconds": round(time.monotonic() - start, 1), **memory_in_use(self.ctx)}
         print(json.dumps(sample), flush=True)
         return sample
 

@@ -1,5 +1,6 @@
 """Helpers for the tests: kernels, a way to stall a stream, threads, and tests with a process of their own."""
 
+import asyncio
 import ctypes
 import gc
 import os
@@ -14,6 +15,7 @@ import numpy as np
 
 import cushare
 import driver
+from cushare import ArraySpec
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -66,6 +68,44 @@ class Gate:
         with self.ctx:
             driver.call("cuCtxSynchronize")
         vars(self).clear()
+
+
+def ragged_pipeline(ctx, kernels, *, before=lambda lane: None, values=range(1000), **options):
+    """Packs requests of two arrays of one length. It gives `first` plus one, and the sum of `second`."""
+
+    def body(lane):
+        before(lane)
+        first, second = lane.inputs
+        shifted, total = lane.outputs
+        kernels.add_to(first, shifted, 1, lane.shape[0])
+        kernels.segment_sum.launch(total.shape[0], 1, second, lane.offsets, total)
+
+    inputs = [ArraySpec("first", np.int32, ["rows"], values=values), ArraySpec("second", np.int32, ["rows"])]
+    outputs = [ArraySpec("shifted", np.int32, ["rows"]), ArraySpec("total", np.int32, [])]
+    defaults = {"lanes": 1, "max_sizes": {"rows": 32}, "max_packed_requests": 8}
+    return cushare.Pipeline(ctx, body, inputs=inputs, outputs=outputs, **{**defaults, **options})
+
+
+def ragged_request(rows):
+    return ints(rows, rows), ints(rows, -5)
+
+
+def check_ragged(results, rows):
+    shifted, total = results
+    same(shifted, ints(rows, rows + 1))
+    same(total, ints(rows, -5).sum())
+
+
+def hold_lane(pipeline):
+    """Leases a lane of a `ragged_pipeline`, so that requests queue."""
+    return pipeline.acquire(ragged_request(1), (ints(1), np.zeros((), np.int32)))
+
+
+async def queued(*calls):
+    """Tasks for these coroutines, which have run as far as their first wait."""
+    tasks = [asyncio.create_task(call) for call in calls]
+    await asyncio.sleep(0)
+    return tasks
 
 
 def ints(count, start=0):

@@ -16,7 +16,7 @@ NEEDS_A_GPU = "# Needs a GPU"
 def test_the_demo_checks_every_result():
     result = python("-m", "cushare", "demo", "--threads", "2", "--requests", "3")
     assert result.returncode == 0, result.stderr
-    assert re.search(r"match the CPU +6 of 6", result.stdout)
+    assert re.search(r"match the CPU +6 of 6", result.stdout) and re.search(r"packs +[1-6],", result.stdout)
     assert ("not measured on the simulator" in result.stdout) == driver.SIMULATED
 
 

@@ -346,23 +346,3 @@ def test_run_many_pools_packed_requests(ctx, kernels):
 def test_run_many_refuses_what_does_not_line_up(pipeline, requests, out, options, complaint):
     with pytest.raises(cushare.InvalidArgumentError, match=complaint):
         pipeline.run_many(requests, out, **options)
-
-
-def test_a_blocking_call_on_the_event_loop_does_not_wait_for_its_own_tasks(ctx, kernels, gate):
-    def body(lane):
-        gate.stall()
-        kernels.adder(1)(lane)
-
-    async def main():
-        tasks = []
-        for call in (pipeline.warm_up, pipeline.run):
-            tasks.append(asyncio.create_task(pipeline.run_async(ints(4), ints(4))))
-            await asyncio.sleep(0)
-            with pytest.raises(cushare.WrongThreadError, match="to_thread"):
-                call(ints(4), ints(4))
-        gate.open()
-        await asyncio.gather(*tasks)
-        serves(pipeline)
-
-    with cushare.Pipeline(ctx, body, lanes=2) as pipeline:
-        asyncio.run(main())

@@ -364,3 +364,15 @@ def test_texts_that_wait_are_tokenized_together_off_the_loop_up_to_a_bound(monke
 
     assert [ids.tolist() for ids in asyncio.run(scenario())] == reference.tokenizer(list("acde")).input_ids
     assert batches == [["a"], ["b", "c", "d", "e"]]
+
+
+def test_a_closed_pipeline_gives_503_to_callers_and_health_checks(monkeypatch, other_model):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    example = importlib.import_module("embeddings")
+    with cushare.transformers.pipeline(other_model) as pipeline:
+        service = example.Service("other", pipeline, cushare.transformers.tokenizer(other_model), max_waiting=2)
+    with importlib.import_module("starlette.testclient").TestClient(service.app()) as client:
+        assert client.get("/health").status_code == 503
+        response = client.post("/v1/embeddings", json={"input": "a"})
+        assert (response.status_code, response.json()["error"]["type"]) == (503, "server_error")
+        assert "cushare_requests_total 0.0" in client.get("/metrics").text

@@ -23,4 +23,7 @@ async def serve(request: NDArray[np.float32]) -> NDArray[np.float32]:
         ctx.alloc("1")  # type: ignore[arg-type]
         buffer.nbytes()  # type: ignore[operator]
         await stream
+        cushare.Pipeline(ctx, body, inputs=[cushare.ArraySpec("x", np.float32, ["rows", 3])], max_sizes={"rows": 9})
+        pipeline.run({"x": request}).sum()
+        len(await pipeline.run_many_async([request, (request, buffer)]))
         return await pipeline.run_async(request, buffer.download(out=np.empty_like(request)))

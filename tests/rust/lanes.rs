@@ -1,12 +1,7 @@
 //! Who gets a pipeline's lanes.
 
 use crate::support::*;
-use std::task::Waker;
 use std::time::Duration;
-
-fn is_pending(future: std::pin::Pin<&mut impl Future>) -> bool {
-    future.poll(&mut std::task::Context::from_waker(Waker::noop())).is_pending()
-}
 
 #[test]
 fn a_lease_fills_pinned_memory_and_keeps_results_on_the_device() {

@@ -166,13 +166,8 @@ fn protocols(name: &str, class: &Class) -> TokenStream {
         fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyAny>) -> PyResult<()> { self.close(py).map(drop) }
     };
     let pickle = quote!(fn __reduce__(&self, py: Python<'_>) -> PyResult<()> { Err(convert::no_pickle(py, #name)) });
-    let all = [
-        (class.debug, repr),
-        (class.eq, eq),
-        (class.hash, hash),
-        (class.closes_on_exit, closing),
-        (true, pickle),
-    ];
+    let all =
+        [(class.debug, repr), (class.eq, eq), (class.hash, hash), (class.closes_on_exit, closing), (true, pickle)];
     all.into_iter().filter_map(|(wanted, code)| wanted.then_some(code)).collect()
 }
 

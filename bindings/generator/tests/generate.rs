@@ -45,7 +45,7 @@ fn hand_written_stubs_join_their_class() {
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
     for (udl, rules, item, cause) in [
-        ("interface Door { void set(record<string, i32> keys); };", "", "Door.set", "Map"),
+        ("interface Door { void set(record<string, duration> keys); };", "", "Door.set", "Duration"),
         ("interface Door { timestamp built(); };", "", "built", "Timestamp"),
         ("dictionary Plan { duration time; };", "", "Plan", "Duration"),
         ("[Enum] interface Shape { Dot(i32 size); };", "", "Shape", "fields"),

@@ -2,9 +2,13 @@
 
 import asyncio
 import contextvars
+import time
 import weakref
 
 from cushare._native import _Bell, _Operation
+
+# Waking a loop that sleeps takes longer than a small request, so it keeps turning for this long after a wait begins.
+_SECONDS_AWAKE = 0.001
 
 
 class _Waiters:
@@ -13,8 +17,24 @@ class _Waiters:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.bell = _Bell()
         self.futures: dict[int, asyncio.Future[None]] = {}
-        # A reader keeps the context that it was added in, and with it that task's stream.
-        contextvars.Context().run(loop.add_reader, self.bell.fileno(), self._wake)
+        self._awake_until = 0.0
+        self._is_polling = False
+        # A callback keeps the context that it was added in, and with it that task's stream.
+        self._no_context = contextvars.Context()
+        self._no_context.run(loop.add_reader, self.bell.fileno(), self._wake)
+
+    def stay_awake(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._awake_until = time.monotonic() + _SECONDS_AWAKE
+        if not self._is_polling:
+            self._is_polling = True
+            loop.call_soon(self._poll, loop, context=self._no_context)
+
+    def _poll(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self.bell.has_rung():
+            self._wake()
+        self._is_polling = bool(self.futures) and time.monotonic() < self._awake_until
+        if self._is_polling:
+            loop.call_soon(self._poll, loop, context=self._no_context)
 
     def _wake(self) -> None:
         for token in self.bell.take():
@@ -37,8 +57,9 @@ async def complete(operation: _Operation) -> object:
     token = id(operation)
     try:
         while (result := operation.poll(waiters.bell, token)) is None:
-            waiters.futures[token] = loop.create_future()
-            await waiters.futures[token]
+            future = waiters.futures[token] = loop.create_future()
+            waiters.stay_awake(loop)
+            await future
         return result[0]
     finally:
         waiters.futures.pop(token, None)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
@@ -17,12 +18,9 @@ LAYERS = 8
 Floats = NDArray[np.float32]
 
 
-def dense_pipeline(
-    ctx: cushare.Context, weights: Floats, lanes: int, max_rows: int, packed: int = 0
-) -> cushare.Pipeline:
+def dense_body(ctx: cushare.Context, weights: Floats) -> Callable[[cushare.Lane], None]:
     kernel = ctx.load(resources.files("cushare").joinpath("dense.ptx").read_bytes()).kernel("dense")
     layers = [ctx.upload(layer).readonly() for layer in weights]
-    limit = max_rows * WIDTH * 4
 
     def body(lane: cushare.Lane) -> None:
         rows, source, target = lane.shape[0], lane.input, lane.output
@@ -31,8 +29,31 @@ def dense_pipeline(
             kernel.launch(rows, WIDTH, source, layer, target, np.int32(rows))
             source = target
 
+    return body
+
+
+def dense_pipeline(
+    ctx: cushare.Context, weights: Floats, lanes: int, max_rows: int, packed: int = 0
+) -> cushare.Pipeline:
+    """With no declared arrays, so each call takes a lane alone."""
+    limit = max_rows * WIDTH * 4
+    body = dense_body(ctx, weights)
     return cushare.Pipeline(
         ctx, body, lanes=lanes, max_input_bytes=limit, max_output_bytes=limit, max_packed_requests=packed, name="dense"
+    )
+
+
+def packing_pipeline(ctx: cushare.Context, weights: Floats, max_rows: int) -> cushare.Pipeline:
+    """With declared arrays, so callers that wait together share a pack."""
+    return cushare.Pipeline(
+        ctx,
+        dense_body(ctx, weights),
+        inputs=[cushare.ArraySpec("features", np.float32, ["rows", WIDTH])],
+        outputs=[cushare.ArraySpec("activations", np.float32, ["rows", WIDTH])],
+        max_sizes={"rows": max_rows},
+        max_packed_requests=8,
+        lanes=4,
+        name="dense",
     )
 
 
@@ -84,11 +105,9 @@ def run(threads: int, requests: int | None) -> int:
             pipeline.run(inputs[index], out)
 
     seconds, wrong = 0.0, 0
-    with dense_pipeline(ctx, weights, threads, max(sizes)) as pipeline, ThreadPoolExecutor(threads) as pool:
+    with packing_pipeline(ctx, weights, max(sizes)) as pipeline, ThreadPoolExecutor(threads) as pool:
         if not simulated:
-            for request in {len(request): request for request in inputs}.values():
-                pipeline.warm_up(request, request)
-        before = pipeline.stats()
+            pipeline.warm_up_all()
         for first in range(0, count, round_size):
             steps = range(first, min(first + round_size, count))
             indices = [[(thread * 131 + step) % len(inputs) for step in steps] for thread in range(threads)]
@@ -97,14 +116,14 @@ def run(threads: int, requests: int | None) -> int:
             list(pool.map(serve, work))
             seconds += time.perf_counter() - start
             wrong += sum(not np.allclose(out, expected[index], 1e-3, 1e-3) for share in work for index, out in share)
-        hits = pipeline.stats().graph_hits - before.graph_hits
+        metrics = pipeline.metrics()
 
     total = threads * count
     table = {
         "device": cushare.devices()[0].name,
         "threads": threads,
         "requests": f"{total:,}, of {min(sizes)} to {max(sizes)} rows",
-        "served by a graph": f"{hits:,}",
+        "packs": f"{metrics.packs:,}, with {metrics.fill:.0%} of their rows in use",
         "match the CPU": f"{total - wrong:,} of {total:,}",
         "requests a second": "not measured on the simulator" if simulated else f"{total / seconds:,.0f}",
     }

@@ -102,6 +102,15 @@ impl Bell {
         self.0.reader.as_raw_fd()
     }
 
+    /// Whether `take` has any. If not it offers the core, which the thread that rings may need.
+    fn has_rung(&self) -> bool {
+        let has_rung = !self.0.tokens.lock().is_empty();
+        if !has_rung {
+            std::thread::yield_now();
+        }
+        has_rung
+    }
+
     /// The tokens rung since the last call.
     fn take(&self) -> Vec<usize> {
         // Emptied first, so that a ring which comes in between leaves a byte behind rather than a token.

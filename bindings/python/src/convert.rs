@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cushare::ffi::heap;
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
 use pyo3::{Borrowed, IntoPyObjectExt};
@@ -55,6 +55,9 @@ impl Bad {
         match self {
             Self::Says(text) => errors::invalid(py, format!("{place} {text}")),
             Self::Raised(error) if errors::is_ours(py, &error) || !error.is_instance_of::<PyException>(py) => error,
+            Self::Raised(cause) if cause.is_instance_of::<PyMemoryError>(py) => {
+                errors::named(py, "OutOfMemoryError", format!("{place} is too large for the host's free memory"))
+            }
             Self::Raised(cause) => {
                 let error = errors::invalid(py, format!("{place} cannot be read: {cause}"));
                 error.set_cause(py, Some(cause));

@@ -1,13 +1,15 @@
 //! The frame round every test, and helpers.
 
 mod foreign;
+mod ragged;
 
 pub(crate) use crate::driver::cu;
 pub use cushare::*;
 pub use foreign::*;
+pub use ragged::*;
 pub use std::sync::{Arc, Barrier, Mutex};
 
-use std::process::{Command, Output};
+use std::process::{self, Command};
 use std::sync::PoisonError;
 
 pub type Outcome<T = ()> = std::result::Result<T, BodyError>;
@@ -45,7 +47,7 @@ pub fn scenario(test: impl FnOnce(&Context) -> Outcome + Send) {
 }
 
 /// Runs a test in a process of its own, with these variables set. In that process it gives none.
-pub fn alone<F: FnOnce() -> Outcome>(variables: &[(&str, &str)], test: F) -> Option<Output> {
+pub fn alone<F: FnOnce() -> Outcome>(variables: &[(&str, &str)], test: F) -> Option<process::Output> {
     if std::env::var_os(ALONE).is_some() {
         test().unwrap();
         return None;
@@ -79,6 +81,11 @@ pub fn until(mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed().as_secs() < 60, "the state was never reached");
         std::thread::yield_now();
     }
+}
+
+/// Polls a future once. Nothing wakes it afterwards.
+pub fn is_pending(future: std::pin::Pin<&mut impl Future>) -> bool {
+    future.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_pending()
 }
 
 /// Asserts that a call fails with this variant, and with a message that has each of these words.
