@@ -386,4 +386,4 @@ def test_exit_is_clean_while_other_threads_run_python_code_for_a_call():
 def test_the_soak_of_the_queue_passes():
     result = python("soak_queue.py", "--requests", "5000", "--allow-growth")
     assert result.returncode == 0, result.stderr
-    assert '"checked": 5000, "refused": 50' in result.stdout
+    assert '"answered": 5000, "refused": 50' in result.stdout
