@@ -43,6 +43,27 @@ need_nvrtc() {
   fi
 }
 
+# Sets CUSHARE_ONNXRUNTIME to the C library from ONNX Runtime's wheel, unless it is set.
+need_onnxruntime() {
+  local folder=$TOOLS/onnxruntime-1.32
+  export ORT_DISABLE_TELEMETRY=1
+  if [ -z "${CUSHARE_ONNXRUNTIME:-}" ]; then
+    need python3 python3 python3-pip python3-venv
+    [ -d "$folder/onnxruntime" ] || python3 -m pip install -q --no-deps --target "$folder" 'onnxruntime==1.32.*' >&2
+    CUSHARE_ONNXRUNTIME=$(echo "$folder"/onnxruntime/capi/libonnxruntime.so.1.*)
+    export CUSHARE_ONNXRUNTIME
+  fi
+}
+
+# Sets CUSHARE_TEST_MODELS to a folder that ci/make-test-models has filled, unless it is set.
+need_models() {
+  if [ -z "${CUSHARE_TEST_MODELS:-}" ]; then
+    # The number rises when the folder's contents change.
+    export CUSHARE_TEST_MODELS=$TOOLS/test-models-1
+    [ -e "$CUSHARE_TEST_MODELS/expected.txt" ] || ci/make-test-models "$CUSHARE_TEST_MODELS" >&2
+  fi
+}
+
 # Builds the library that Kotlin and Swift load, with the simulator inside, as $TARGET/release/libcushare.so.
 build_native() {
   need_rust

@@ -32,6 +32,19 @@ build_stock() {
   cp "$TARGET/release/libcushare.so" "$1/"
 }
 
+# Moves to a second environment, with the wheel, PyTorch and the libraries for models: about 3 GB. The first stays
+# without them, so that the package's suite shows that it needs none.
+use_models_venv() {
+  export ORT_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1
+  VENV=$VENV-examples
+  [ -e "$VENV/installed" ] || make_venv "$VENV"
+  need_packages --no-compile 'torch==2.11.*' 'transformers==5.17.*' 'sentence-transformers==6.0.*' 'ray==2.61.*' \
+    pytest pytest-timeout 'ruff==0.17.*' 'mypy==2.5.*'
+  need_packages --no-compile 'onnx==1.23.1' 'onnxruntime==1.32.*' 'onnxscript==0.7.*'
+  export PATH=$VENV/bin:$PATH
+  python -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$WHEEL"
+}
+
 install_wheel() {
   local log=$ROOT/build/python/maturin.log made=$ROOT/build/python/new-wheel
   [ -e "$VENV/installed" ] || make_venv "$VENV"

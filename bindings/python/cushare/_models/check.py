@@ -38,7 +38,7 @@ def _compare(packed: PackedModel, model: Model) -> None:
     offsets = torch.tensor([*starts, starts[-1]], dtype=torch.int32, device=device)
     places = [place for length in lengths for place in range(length)] + [0] * _SPARE_ROWS
     positions = torch.tensor(places, dtype=torch.int32, device=device)
-    inputs = _random_inputs(model, len(places), seed=0)
+    inputs = random_inputs(model, len(places), seed=0)
     states = packed.hidden_states(*inputs, offsets, positions=positions)
 
     # "eager" is the family's plainest definition of attention, and has no plans to build for each length.
@@ -53,7 +53,7 @@ def _compare(packed: PackedModel, model: Model) -> None:
         _require_close(own_scores, alone(*(array[texts[1]] for array in inputs)), tolerance)
 
     # A slight leak could pass for rounding above. But with the same shapes, other neighbours must change no bit.
-    others = _random_inputs(model, len(places), seed=1)
+    others = random_inputs(model, len(places), seed=1)
     for other, array in zip(others, inputs, strict=True):
         other[texts[1]] = array[texts[1]]
     if not torch.equal(packed.hidden_states(*others, offsets, positions=positions)[texts[1]], states[texts[1]]):
@@ -62,17 +62,17 @@ def _compare(packed: PackedModel, model: Model) -> None:
 
 def _lengths(model: Model) -> list[int]:
     """Two equal lengths, which can pass for a plain batch, and one that reaches well past any window."""
-    windows = [window for window in _windows(model.network.config) if window < model.max_tokens]
+    windows = [window for window in attention_windows(model.network.config) if window < model.max_tokens]
     longest = max(windows, default=0) + 70
     return [min(length, model.max_tokens) for length in (9, 9, longest)]
 
 
-def _windows(config: Any) -> list[int]:
+def attention_windows(config: Any) -> list[int]:
     names = ("sliding_window", "local_attention", "attention_chunk_size", "window_size")
     return [window for name in names if isinstance(window := getattr(config, name, None), int)]
 
 
-def _random_inputs(model: Model, rows: int, *, seed: int) -> list[torch.Tensor]:
+def random_inputs(model: Model, rows: int, *, seed: int) -> list[torch.Tensor]:
     bounds = [model.vocabulary]
     if model.has_token_types:
         bounds.append(model.network.config.type_vocab_size)
@@ -89,7 +89,11 @@ def _require_close(packed: torch.Tensor, alone: torch.Tensor, tolerance: float) 
         raise CannotPackError("even alone it gave NaN or infinity, so it may need a wider `dtype`")
     if packed.shape != alone.shape:
         raise CannotPackError(f"a packed answer has the shape {tuple(packed.shape)}, not {tuple(alone.shape)}")
-    # A score near zero has no meaningful relative error.
-    error = float((packed - alone).norm() / alone.norm().clamp(min=1))
+    error = relative_error(packed, alone)
     if not error <= tolerance:
         raise CannotPackError(f"a packed answer differed from its own by {error:.1%}")
+
+
+def relative_error(answer: torch.Tensor, expected: torch.Tensor) -> float:
+    # A score near zero has no meaningful relative error.
+    return float((answer - expected).norm() / expected.norm().clamp(min=1))

@@ -59,7 +59,7 @@ def token_limit(network: Any, *, stated: int | None, asked: int | None = None) -
         if not isinstance(asked, int) or asked < 1:
             raise cushare.InvalidArgumentError(f"the limit on tokens must be a positive integer, but is {asked!r}")
         if capacity is not None and asked > capacity:
-            raise cushare.InvalidArgumentError(f"`max_sizes` asks for {asked} tokens, but the model holds {capacity}")
+            raise cushare.InvalidArgumentError(f"the limit asked for is {asked} tokens, but the model holds {capacity}")
         return asked
     limits = [limit for limit in (stated, capacity) if limit is not None]
     if not limits:
