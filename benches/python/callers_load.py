@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,8 @@ class Job:
     model: str
     options: Options
     expected: Expected = field(default_factory=dict)
+    folder: Path = Path()
+    """Where the files that were made for it are."""
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def single(model: Any, ids: torch.Tensor) -> torch.Tensor:
     return states.mean(0, dtype=torch.float32)
 
 
-def _build(name: str) -> Any:
+def build(name: str) -> Any:
     """The same weights in every process."""
     width, layers, heads = SIMULATED_SHAPE if DEVICE == "cpu" else SHAPES[name]
     sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
@@ -55,7 +55,7 @@ def _build(name: str) -> Any:
 @functools.cache
 def load(name: str) -> Any:
     """The model, once it has run, so that no subject pays for the start of CUDA and cuBLAS."""
-    model = _build(name)
+    model = build(name)
     ids = torch.ones(4, 64, dtype=torch.int32, device=DEVICE)
     single(model, ids[0]).cpu()
     bias = torch.zeros(4, 1, 1, 64, dtype=torch.float16, device=DEVICE)
@@ -65,14 +65,14 @@ def load(name: str) -> Any:
 
 
 def single_results(name: str) -> Expected:
-    model = _build(name).float()
+    model = build(name).float()
     return {
         index: single(model, torch.from_numpy(requests()[index]).to(DEVICE)).cpu().numpy()
         for index in range(0, len(requests()), CHECKED_STEP)
     }
 
 
-def _used_device_bytes() -> int:
+def used_device_bytes() -> int:
     if DEVICE == "cpu":
         return 0
     free, total = torch.cuda.mem_get_info()
@@ -84,7 +84,7 @@ class Meter:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._used_before = _used_device_bytes()
+        self._used_before = used_device_bytes()
         self._warm_up_seconds = 0.0
 
     @contextlib.contextmanager
@@ -103,7 +103,7 @@ class Meter:
             callers,
             rounds,
             warm_up_seconds=round(self._warm_up_seconds, 3),
-            device_MiB=(_used_device_bytes() - self._used_before) >> 20,
+            device_MiB=(used_device_bytes() - self._used_before) >> 20,
             worst_error=round(traffic.worst_error, 4),
             **extra,
         )

@@ -113,7 +113,7 @@ class Worker:
             pool = torch.cuda.graph_pool_handle()
             for shape in self._largest_first:
                 graph = torch.cuda.CUDAGraph()
-                graph.capture_begin(pool)
+                graph.capture_begin(pool, capture_error_mode="relaxed")
                 self._enqueue(shape)
                 graph.capture_end()
                 self._graphs[shape] = graph
@@ -144,13 +144,15 @@ class Worker:
     def _enqueue(self, shape: Shape) -> None:
         with torch.inference_mode():
             ids = self._ids[: math.prod(shape)].view(*shape).to(DEVICE, non_blocking=True)
-            real = ids != 0
-            bias = torch.where(real, self._seen, self._hidden)[:, None, None]
-            states = self._model(ids, attention_mask=bias, token_type_ids=self._token_type).last_hidden_state
-            weights = real.half()
-            sums = torch.bmm(weights[:, None], states)[:, 0]
-            means = sums / weights.sum(1, keepdim=True, dtype=torch.float32)
-            self._means[: shape.requests].copy_(means, non_blocking=True)
+            self._means[: shape.requests].copy_(self._embed(ids), non_blocking=True)
+
+    def _embed(self, ids: torch.Tensor) -> torch.Tensor:
+        real = ids != 0
+        bias = torch.where(real, self._seen, self._hidden)[:, None, None]
+        states = self._model(ids, attention_mask=bias, token_type_ids=self._token_type).last_hidden_state
+        weights = real.half()
+        sums = torch.bmm(weights[:, None], states)[:, 0]
+        return sums / weights.sum(1, keepdim=True, dtype=torch.float32)
 
 
 Waiter = tuple[Ids, "asyncio.Future[Floats]"]
@@ -230,7 +232,7 @@ def _graph_workers(model: Any, count: int) -> list[Worker]:
     return workers
 
 
-def _measure_tuned(job: Job, make_workers: Callable[[Any, int], list[Worker]], choices: list[Settings]) -> None:
+def measure_tuned(job: Job, make_workers: Callable[[Any, int], list[Worker]], choices: list[Settings]) -> None:
     model = callers_model.load(job.model)
     meter = Meter(job)
     with meter.warming_up():
@@ -244,11 +246,11 @@ def _measure_tuned(job: Job, make_workers: Callable[[Any, int], list[Worker]], c
 
 
 def eager(job: Job) -> None:
-    _measure_tuned(job, _eager_workers, EAGER_SETTINGS)
+    measure_tuned(job, _eager_workers, EAGER_SETTINGS)
 
 
 def graphs(job: Job) -> None:
-    _measure_tuned(job, _graph_workers, GRAPH_SETTINGS)
+    measure_tuned(job, _graph_workers, GRAPH_SETTINGS)
 
 
 def graphs_with_cudnn(job: Job) -> None:
