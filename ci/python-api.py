@@ -126,7 +126,8 @@ def _parameters(arguments: ast.arguments) -> list[Parameter]:
     for kind, group in groups.items():
         for argument in group:
             default = default_of.get(argument)
-            parameters.append(Parameter(argument.arg, kind, argument.annotation, default and ast.unparse(default)))
+            default_text = None if default is None else ast.unparse(default)
+            parameters.append(Parameter(argument.arg, kind, argument.annotation, default_text))
     return parameters
 
 

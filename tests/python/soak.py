@@ -102,7 +102,11 @@ class Soak:
             raise
 
     def sample(self, start):
-        sample = {"requests": sum(self.served), "seconds": round(time.monotonic() - start, 1), **memory_in_use(self.ctx)}
+        sample = {
+            "requests": sum(self.served),
+            "seconds": round(time.monotonic() - start, 1),
+            **memory_in_use(self.ctx),
+        }
         print(json.dumps(sample), flush=True)
         return sample
 

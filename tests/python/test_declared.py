@@ -224,7 +224,10 @@ def test_run_many_fills_lists_and_flat_arrays(ctx, kernels):
     flat, offsets = ints(9), [0, 2, 2, 9]
     requests = np.split(flat, offsets[1:-1])
     with make(add_up, []) as pooling, make(copy, ["n"]) as copying:
-        for wait in (lambda call: call.run_many, lambda call: lambda *a, **k: asyncio.run(call.run_many_async(*a, **k))):
+        for wait in (
+            lambda call: call.run_many,
+            lambda call: lambda *a, **k: asyncio.run(call.run_many_async(*a, **k)),
+        ):
             same(wait(pooling)(requests), [1, 0, 35])
             same(wait(pooling)(flat, np.zeros(3, np.int32), offsets=offsets, pooled=True), [1, 0, 35])
             same(values(wait(copying)(requests, ctx.upload(flat * 0))), flat)

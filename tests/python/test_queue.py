@@ -194,7 +194,9 @@ def test_a_signal_handler_can_use_the_pipeline_that_its_thread_waits_for(ctx, ke
 
 def test_a_slip_shows_no_other_callers_data(ctx, kernels):
     secret = np.full(256, 777, np.int32)
-    with cushare.Pipeline(ctx, lambda lane: kernels.add_to(lane.input, lane.output, 0, lane.shape[0]), lanes=1) as pipeline:
+    with cushare.Pipeline(
+        ctx, lambda lane: kernels.add_to(lane.input, lane.output, 0, lane.shape[0]), lanes=1
+    ) as pipeline:
         with pipeline.acquire(secret, secret) as lease:
             old_input = lease.input()
             lease.submit()

@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -106,9 +107,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(folder, name, *flags):
+def serving(folder, name, *flags, program=(sys.executable, "-c", LAUNCHER)):
     log = folder / "log"
-    command = [sys.executable, "-c", LAUNCHER, "--port", "0", "--lanes", "1", *map(str, flags)]
+    command = [*program, "--port", "0", "--lanes", "1", *map(str, flags)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     with (
@@ -132,7 +133,13 @@ def reference():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server"), MODEL, "--no-warm-up") as started:
+    """The Python example, or the command in CUSHARE_TEST_SERVICE, which must pass the tests marked `any_service`."""
+    folder = tmp_path_factory.mktemp("server")
+    if command := os.environ.get("CUSHARE_TEST_SERVICE"):
+        service = serving(folder, MODEL, program=shlex.split(command))
+    else:
+        service = serving(folder, MODEL, "--no-warm-up")
+    with service as started:
         yield started
 
 
@@ -165,23 +172,27 @@ def close(actual, expected):
     np.testing.assert_allclose(actual, expected, atol=2e-5)
 
 
+@pytest.mark.any_service
 def test_it_listens_on_loopback_and_is_healthy(server):
     assert server.host == "127.0.0.1"
     assert server.send("GET", "/health") == (200, '{"status":"ok"}')
 
 
 @pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}, {"dimensions": 384, "user": "someone"}])
+@pytest.mark.any_service
 def test_texts_get_the_vectors_of_sentence_transformers(server, reference, options):
     close(server.embed(TEXTS, **options), reference.encode(TEXTS))
     close(server.embed(TEXTS[0], **options), reference.encode(TEXTS[:1]))
 
 
+@pytest.mark.any_service
 def test_token_arrays_get_the_vectors_of_their_texts(server, reference):
     arrays = reference.tokenizer(TEXTS).input_ids
     close(server.embed(arrays), reference.encode(TEXTS))
     close(server.embed(arrays[0]), reference.encode(TEXTS[:1]))
 
 
+@pytest.mark.any_service
 def test_a_response_has_base64_of_float32_and_counts_its_tokens(server, reference):
     response = server.client.embeddings.create(model=MODEL, input=TEXTS, encoding_format="base64")
     close(np.frombuffer(base64.b64decode(response.data[1].embedding), "<f4"), reference.encode(TEXTS[1]))
@@ -190,12 +201,14 @@ def test_a_response_has_base64_of_float32_and_counts_its_tokens(server, referenc
     assert (response.usage.prompt_tokens, response.usage.total_tokens) == (tokens, tokens)
 
 
+@pytest.mark.any_service
 def test_the_sample_of_the_service_page_runs(server):
     (sample,) = samples("service.md")
     result = python("-c", sample.replace(":8000/", f":{server.port}/"), NO_PROXY=server.host, no_proxy=server.host)
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.any_service
 def test_concurrent_callers_each_get_their_own_vectors(server, reference):
     groups = [[f"caller {caller} sends text {text}" for text in range(caller % 3 + 1)] for caller in range(24)]
     for group, vectors in zip(groups, on_threads(24, lambda caller: server.embed(groups[caller])), strict=True):
@@ -215,6 +228,7 @@ def test_callers_that_wait_together_share_a_pack_and_the_metrics_show_it(server,
     assert added["cushare_latency_seconds_count"] == added["cushare_queue_seconds_count"] == 6
 
 
+@pytest.mark.any_service
 def test_the_limits_themselves_are_served(server):
     assert server.embed("word " * 254).shape == (1, 384)
     assert server.embed([[30521]] * 2048).shape == (2048, 384)
@@ -254,6 +268,7 @@ def test_the_limits_themselves_are_served(server):
         ({"input": "a", "model": "another"}, 404, MODEL),
     ],
 )
+@pytest.mark.any_service
 def test_bad_input_is_refused_with_its_cause_and_nothing_runs(server, body, status, complaint):
     packs = server.metrics()["cushare_packs_total"]
     answer = server.send("POST", "/v1/embeddings", body if isinstance(body, bytes) else json.dumps(body))
@@ -262,10 +277,12 @@ def test_bad_input_is_refused_with_its_cause_and_nothing_runs(server, body, stat
     assert server.metrics()["cushare_packs_total"] == packs
 
 
+@pytest.mark.any_service
 def test_a_body_of_no_stated_length_has_the_same_limit(server):
     assert server.send("POST", "/v1/embeddings", iter([b" " * (1 << 20)] * 2 + [b'{"input": "a"}']))[0] == 413
 
 
+@pytest.mark.any_service
 def test_the_client_understands_the_errors_and_the_metrics_count_them(server):
     before = server.metrics().get("cushare_errors_total:InvalidArgument", 0)
     with pytest.raises(openai.BadRequestError) as refused:
