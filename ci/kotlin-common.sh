@@ -14,20 +14,20 @@ jdk_version() {
   if [ -x "$1/bin/jlink" ] && [ -f "$1/release" ]; then sed -n 's/^JAVA_VERSION="\([0-9]*\).*/\1/p' "$1/release"; else echo 0; fi
 }
 
-# Sets NEW_JDK to a JDK that has virtual threads, and installs one if it must.
-need_new_jdk() {
-  local attempt
+# Prints the folder of a JDK of this feature version, and installs one if it must: find_jdk VERSION
+find_jdk() {
+  local attempt folder variable=CUSHARE_JDK_$1
   for attempt in find install; do
     if [ "$attempt" = install ] && command -v micromamba >/dev/null; then
-      micromamba create --quiet --yes --prefix "$TOOLS/jdk" --channel conda-forge 'openjdk>=21' >&2
+      micromamba create --quiet --yes --prefix "$TOOLS/jdk$1" --channel conda-forge "openjdk=$1" >&2
     elif [ "$attempt" = install ]; then
-      (need no-such-jdk openjdk-21-jdk-headless) 2>/dev/null || true
+      (need no-such-jdk "openjdk-$1-jdk-headless") 2>/dev/null || true
     fi
-    for NEW_JDK in "${CUSHARE_NEW_JDK:-}" "${JAVA_HOME:-}" /usr/lib/jvm/* "$TOOLS/jdk/lib/jvm"; do
-      if [ "$(jdk_version "$NEW_JDK")" -ge 21 ]; then return; fi
+    for folder in "${!variable:-}" "${JAVA_HOME:-}" /usr/lib/jvm/* "$TOOLS/jdk$1/lib/jvm"; do
+      if [ "$(jdk_version "$folder")" = "$1" ]; then echo "$folder" && return; fi
     done
   done
-  fail "the tests of virtual threads need JDK 21 or later: install one, and set CUSHARE_NEW_JDK to its folder"
+  fail "JDK $1 is missing: install it, and set $variable to its folder"
 }
 
 # Builds the jar and installs it in the local Maven repository.

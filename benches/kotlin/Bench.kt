@@ -5,7 +5,6 @@ import cushare.HostArray
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
 import java.nio.FloatBuffer
-import java.util.Locale
 import java.util.concurrent.Callable
 import java.util.concurrent.CyclicBarrier
 import java.util.concurrent.Executors
@@ -14,9 +13,6 @@ import kotlin.system.exitProcess
 private const val USAGE =
     "usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]"
 
-/** A time on the simulator says nothing of a GPU, so each figure taken there is marked. */
-private val isSimulated = System.getenv("CUSHARE_DRIVER") == "sim"
-
 /** One thread's requests. They lie in a direct buffer, or in a FloatArray on the heap. */
 private class Caller(private val dense: Dense, private val sizes: List<Int>, private var next: Int, direct: Boolean) {
     private val values = randomRows(sizes.max(), seed = next)
@@ -24,8 +20,6 @@ private class Caller(private val dense: Dense, private val sizes: List<Int>, pri
     private val input = floats(direct).put(0, values)
     private val output = floats(direct)
     private var lastRows = 0
-    private var nanos = IntArray(1 shl 16)
-    private var count = 0
 
     private fun floats(direct: Boolean): FloatBuffer =
         if (direct) {
@@ -40,22 +34,19 @@ private class Caller(private val dense: Dense, private val sizes: List<Int>, pri
         lastRows = rows
     }
 
-    /** Sends requests one after another, and gives the times of its start and end. */
-    fun sendFor(seconds: Double): LongRange {
-        count = 0
+    /** Sends requests one after another, and gives the times of its start and end, and their latencies. */
+    fun sendFor(seconds: Double): Pair<LongRange, Latencies> {
+        val latencies = Latencies()
         val start = System.nanoTime()
         var now = start
         while (now - start < seconds * 1e9) {
             send(sizes[next++ % sizes.size])
-            if (count == nanos.size) nanos = nanos.copyOf(count * 2)
             val before = now
             now = System.nanoTime()
-            nanos[count++] = (now - before).coerceAtMost(Int.MAX_VALUE.toLong()).toInt()
+            latencies.add(now - before)
         }
-        return start..now
+        return start..now to latencies
     }
-
-    fun latencies(): IntArray = nanos.copyOf(count)
 
     fun checkLast() {
         val actual = FloatArray(lastRows * WIDTH).also { output.get(0, it) }
@@ -81,24 +72,16 @@ private fun measure(callers: List<Caller>, subject: String, seconds: Double, rep
 
     // Untimed, so that the JIT has compiled the path.
     together { sendFor(minOf(seconds, 1.0)) }
-    var latencies = IntArray(0)
+    val latencies = mutableListOf<Latencies>()
     val rates = List(repeats) {
-        val spans = together { sendFor(seconds) }
-        val timed = callers.map(Caller::latencies).reduce(IntArray::plus)
+        val (spans, timed) = together { sendFor(seconds) }.unzip()
         latencies += timed
         together { checkLast() }
-        Math.round(timed.size * 1e9 / (spans.maxOf { it.last } - spans.minOf { it.first }))
+        Math.round(timed.sumOf { it.count } * 1e9 / (spans.maxOf { it.last } - spans.minOf { it.first }))
     }
     together { checkEverySize() }
     pool.shutdown()
-
-    latencies.sort()
-    val (p50, p99) = listOf(0.5, 0.99).map {
-        "%.1f".format(Locale.ROOT, latencies[(latencies.size * it).toInt()] / 1e3)
-    }
-    val mark = if (isSimulated) ""","simulated":true""" else ""
-    return """{"workload":"dense","subject":"$subject","threads":${callers.size},""" +
-        """"rps":$rates,"p50_us":$p50,"p99_us":$p99$mark}"""
+    return figure(""""workload":"dense","subject":"$subject","threads":${callers.size}""", rates, latencies)
 }
 
 private fun usage(): Nothing {

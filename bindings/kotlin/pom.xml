@@ -97,8 +97,13 @@
         <version>${kotlin.version}</version>
         <configuration>
           <jvmTarget>17</jvmTarget>
+          <!-- Spring Boot 3 pins Kotlin 1.9, whose compiler reads classes of the next version but no later. -->
+          <apiVersion>1.9</apiVersion>
+          <languageVersion>2.0</languageVersion>
           <args>
             <arg>-Xjdk-release=17</arg>
+            <arg>-Xconsistent-data-class-copy-visibility</arg>
+            <arg>-Xsuppress-version-warnings</arg>
           </args>
         </configuration>
         <executions>

@@ -76,9 +76,13 @@ def function(call: Declaration, declared: Declaration, owner: str, written: set[
     # Either may call the pipeline's body, which only the pipeline keeps alive.
     if result in ("Lease", "Job"):
         body += ".also { it.kept = this }"
+    if path in rules.POSTLUDES:
+        body += f".also {{ {rules.POSTLUDES[path]} }}"
     if path in rules.PARKING:
         names = ", ".join(parameter.name for parameter in parameters)
-        body = f"if (canPark()) parking {{ {call.name}Async({names}) }} else {body}"
+        body = f"if (canPark()) parking {{ {rules.PARKING[path]}({names}) }} else {body}"
+    if path in rules.OFFLOADED:
+        body = f"{rules.OFFLOADED[path]}.offload {{\n{body}\n}}"
     for position, parameter in reversed(list(enumerate(parameters))):
         if parameter.type == _BYTES:
             access = "writing" if parameter.name in written else "reading"
@@ -87,6 +91,8 @@ def function(call: Declaration, declared: Declaration, owner: str, written: set[
         elif parameter.name == "index":
             body = replace(body, r"lower\(`index`\)", "lower(index.toLong())")
             parameters[position] = changed(parameter, type="Int")
+    if path in rules.PRELUDES:
+        body = f"kotlin.run {{\n{rules.PRELUDES[path]}\n{body}\n}}"
 
     keyword = "suspend fun" if "suspend" in call.prefix else "fun"
     if path in rules.WRAPPED:

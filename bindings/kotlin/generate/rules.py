@@ -34,8 +34,50 @@ WRAPPED = {
 # Named constructors that are plain ones in Kotlin.
 UNNAMED_CONSTRUCTORS = {"Pipeline.withOptions"}
 
-# Blocking calls that a virtual thread makes through their `Async` form, so that it gives up its carrier.
-PARKING = {"Job.run", "Pipeline.acquire", "Pipeline.finish"}
+# Blocking calls that a virtual thread makes through their async form: see Note [Virtual threads].
+PARKING = {
+    "Event.synchronize": "finished",
+    "Job.run": "runAsync",
+    "Pipeline.acquire": "acquireAsync",
+    "Pipeline.finish": "finishAsync",
+    "Stream.synchronize": "finished",
+}
+
+# Blocking calls that have no such form, each with the `Offloader` that makes it for a virtual thread.
+OFFLOADED = {
+    "diagnose": "deviceWaits",
+    "drain": "deviceWaits",
+    "Buffer.read": "deviceWaits",
+    "Context.compile": "deviceWaits",
+    "Context.loadFile": "deviceWaits",
+    "Context.loadImage": "deviceWaits",
+    "Context.synchronize": "deviceWaits",
+    "Context.trim": "deviceWaits",
+    "Event.elapsedMs": "deviceWaits",
+    "PinnedBuffer.read": "deviceWaits",
+    "PinnedBuffer.synchronize": "deviceWaits",
+    "PinnedBuffer.write": "deviceWaits",
+    "Pipeline.runManyBytes": "laneWaits",
+    "Pipeline.warmUp": "laneWaits",
+    "Pipeline.warmUpAll": "laneWaits",
+    "Pipeline.warmUpMany": "laneWaits",
+}
+
+# Hand-written steps that come before a call. Those of a class come before each of its calls.
+PRELUDES = {
+    "Lease": "markUsed()",
+    "Lease.pinnedOutput": "parkUntilFinished()",
+    "Lease.readOutput": "beforeReading(index, out)",
+    "Lease.submit": "beforeSubmitting()",
+    "Lease.synchronize": "parkUntilFinished()",
+    "Lease.writeInput": "beforeWriting(index, data)",
+}
+
+# Hand-written steps that are given a call's result, as `it`.
+POSTLUDES = {
+    "Pipeline.acquire": "it.acquired(signature)",
+    "Pipeline.acquireAsync": "it.acquired(signature, kotlin.coroutines.coroutineContext[kotlinx.coroutines.Job])",
+}
 
 PROPERTIES = {
     "Buffer": {"address", "context", "isReadonly", "layout", "nbytes"},
@@ -113,6 +155,7 @@ REPLACED = {
     "UniffiJnaCleaner",
     "UniffiWithHandle",
     "create",
+    "findLibraryName",
     "uniffiContinuationHandleMap",
     "uniffiRustCallAsync",
     "uniffiRustFutureContinuationCallbackImpl",

@@ -28,7 +28,10 @@ private val raw: Long = handle.value
 @JvmSynthetic internal fun uniffiCloneHandle(): Long =
     keeping(this) {{ uniffiRustCall {{ UniffiLib.{clone}(raw, it) }} }}
 
-private inline fun <R> callWithHandle(block: (Long) -> R): R = keeping(this) {{ block(uniffiCloneHandle()) }}
+private inline fun <R> callWithHandle(block: (Long) -> R): R = keeping(this) {{
+    {prelude}
+    block(uniffiCloneHandle())
+}}
 """
 
 
@@ -56,7 +59,7 @@ def _class(source: Declaration, interface: Declaration, written: set[str]) -> st
     name = source.name
     declared = {method.name: method for method in declarations(interface.inside("{"))}
     free, clone = (re.findall(rf"uniffi_cushare_fn_{verb}_\w+", source.code)[0] for verb in ("free", "clone"))
-    members = [_LIFETIME.format(free=free, clone=clone)]
+    members = [_LIFETIME.format(free=free, clone=clone, prelude=rules.PRELUDES.get(name, ""))]
     for member in declarations(source.inside("{")):
         if member.kind == "constructor" and not re.search("UniffiWithHandle|NoHandle", member.inside("(")):
             members.append(callables.constructor(member))
@@ -77,7 +80,7 @@ def _record(source: Declaration) -> str:
     name = source.name
     fields = source.inside("(")
     if name in rules.REPORTS:
-        return f"@ConsistentCopyVisibility data class {name} internal constructor({fields})"
+        return f"data class {name} internal constructor({fields})"
     if name in rules.BUILT:
         builder = f"/** For Java, which has no named arguments. */\n@JvmStatic fun builder() = {name}Builder()"
         return f"data class {name}({fields}) {{\ncompanion object {{\n{builder}\n}}\n}}"
@@ -110,12 +113,16 @@ def _plumbing(source: Declaration, callbacks: set[str]) -> str:
     if (name := source.name.removeprefix("FfiConverterType")) in callbacks:
         return f"internal object {source.name} : CallbackConverter<{name}>()"
     code = source.code.replace("(UniffiWithHandle, value)", "(RawHandle(value))")
+    if source.name.endswith("UniffiLib"):
+        code = replace(code, r"Native\.register\(([\w:.]+), findLibraryName\(.*?\)\)", r"registerNatives(\1)")
     if source.name == "UniffiLib":
         code = replace(code, r"internal val CLEANER.*?}", "")
         code = replace(code, r"(\.register\(this\)\s*)}", r"\1forwardLogs()\n}")
         code = replace(code, r"uniffiCallbackInterfaceBody\.register", r"keepBodyThreadsAttached()\n\g<0>")
         code = replace(code, r"(rustbuffer_alloc\([^)]*\)): RustBuffer\.ByValue", r"\1: Allocation")
         _check_struct_counts(code)
+    elif source.name == "UniffiRustCallStatusBuffer":
+        code = replace(code, r"UniffiRustCallStatus\(\)\.size\(\)", r"explainingLoadFailure { \g<0> }")
     elif source.name == "RustBuffer":
         code = replace(code, r"(fun alloc\([^)]*\) =).*?(?=internal fun)", r"\1 Arguments.allocate(size.toLong())\n")
     elif source.name == "uniffiCallbackInterfaceBody":

@@ -44,6 +44,8 @@ enum class Probe(val driver: String? = null, val check: () -> Unit) {
     }),
     KERNEL_FAULT(check = ::checkKernelFault),
     RESET(check = ::checkReset),
+    CLASS_LOADERS(check = ::checkClassLoaders),
+    SERVING(check = { Application(1).run() }),
     BUSY_EXIT(check = {
         val context = Context.primary()
         val add = context.load(resourceText("kernels.ptx")).kernel("add")
@@ -60,18 +62,21 @@ enum class Probe(val driver: String? = null, val check: () -> Unit) {
     ;
 
     /** Runs the check in a new JVM, which must end well and print nothing. */
-    fun assertPasses() {
+    fun assertPasses() = assertEquals(0 to "", run())
+
+    /** Runs the check in a new JVM with [options], through the command [wrapper], and gives its status and output. */
+    fun run(wrapper: List<String> = emptyList(), options: List<String> = emptyList()): Pair<Int, String> {
         val log = Files.createTempFile("cushare-probe", ".log")
         val java = System.getProperty("java.home") + "/bin/java"
         val classes = System.getProperty("java.class.path")
-        val builder =
-            ProcessBuilder(java, "--enable-native-access=ALL-UNNAMED", "-cp", classes, "cushare.test.ProbesKt", name)
+        val arguments = listOf("--enable-native-access=ALL-UNNAMED", "-cp", classes, "cushare.test.ProbesKt", name)
+        val builder = ProcessBuilder(wrapper + java + options + arguments)
         builder.environment().remove("JAVA_TOOL_OPTIONS")
         if (driver != null) builder.environment()["CUSHARE_DRIVER"] = driver
         val process = builder.redirectErrorStream(true).redirectOutput(log.toFile()).start()
         try {
             assertTrue(process.waitFor(100, TimeUnit.SECONDS), "the process did not end")
-            assertEquals(0 to "", process.exitValue() to log.readText())
+            return process.exitValue() to log.readText()
         } finally {
             process.destroyForcibly()
             log.deleteExisting()

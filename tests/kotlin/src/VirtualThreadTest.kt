@@ -1,7 +1,12 @@
 package cushare.test
 
+import cushare.Batch
 import cushare.CudaException
+import cushare.ElementType.INT32
 import cushare.HostArray
+import cushare.Layout
+import cushare.Lease
+import cushare.Pipeline
 import cushare.Stream
 import kotlinx.coroutines.asCoroutineDispatcher
 import kotlinx.coroutines.async
@@ -16,13 +21,20 @@ import org.junit.jupiter.api.Test
 import org.junit.jupiter.api.assertThrows
 import java.io.IOException
 import java.util.concurrent.Callable
+import java.util.concurrent.CountDownLatch
 import java.util.concurrent.ExecutorService
 import java.util.concurrent.Executors
+import java.util.concurrent.TimeUnit
+
+fun virtualThreads() = Executors::class.java.getMethod("newVirtualThreadPerTaskExecutor")(null) as ExecutorService
+
+/** More threads than there are carriers, whose number is that of the cores unless ci/test-kotlin makes it 4. */
+private val CROWD = Runtime.getRuntime().availableProcessors() + 8
 
 /** These sleep, since that is what makes a virtual thread give up its OS thread and come back on another. */
 @Tag("jdk21")
 class VirtualThreadTest : SdkTest() {
-    private val threads = Executors::class.java.getMethod("newVirtualThreadPerTaskExecutor")(null) as ExecutorService
+    private val threads = virtualThreads()
 
     private fun <T> onVirtualThreads(count: Int, block: (Int) -> T): List<T> =
         threads.invokeAll(List(count) { Callable { block(it) } }).map { it.outcome() }
@@ -30,6 +42,106 @@ class VirtualThreadTest : SdkTest() {
     private fun assertOutsideEveryScope(streams: List<Stream>) {
         assertEquals(0, Driver.current())
         assertTrue(context.streamHandle() !in streams.map { it.handle })
+    }
+
+    /** Calls each of [waits] on a crowd of threads. They can all begin before [release] only if none holds a carrier. */
+    private fun assertAllPark(waits: List<(Int) -> Unit>, release: () -> Unit) {
+        val begun = CountDownLatch(waits.size * CROWD)
+        val calls = waits.flatMap { wait ->
+            List(CROWD) { index ->
+                threads.submit {
+                    begun.countDown()
+                    wait(index)
+                }
+            }
+        }
+        try {
+            assertTrue(begun.await(60, TimeUnit.SECONDS), "${begun.count} threads found no carrier")
+        } finally {
+            release()
+        }
+        calls.forEach { it.outcome() }
+    }
+
+    @Test
+    fun waitingForTheGpuGivesUpTheCarrier() {
+        val gate = Gate()
+        val stream = context.stream().closedAfter()
+        val (start, end) = List(2) { context.event(timing = true).closedAfter() }
+        val buffer = context.upload(ints(3)).closedAfter()
+        val (source, target) = List(2) { context.allocPinned(12).closedAfter() }
+        val unused = context.alloc(12).closedAfter()
+        stream.scope {
+            start.record()
+            gate.enqueue()
+            add.add(buffer, buffer, 1)
+            buffer.copyToPinned(target)
+            unused.copyFromPinned(source)
+            end.record()
+        }
+        val waits = listOf<(Int) -> Unit>(
+            { stream.synchronize() },
+            { end.synchronize() },
+            { assertTrue(start.elapsedMs(end) >= 0) },
+            { context.synchronize() },
+            { assertInts(ints(3, 1), buffer.downloadInts()) },
+            { assertInts(ints(3, 1), IntArray(3).also(target::read)) },
+            { assertEquals(3, target.view().getInt(8)) },
+            { source.write(ints(3)) },
+        )
+        assertAllPark(waits, gate::open)
+    }
+
+    @Test
+    fun waitingForALeasesRequestGivesUpTheCarrier() {
+        val waits = listOf<Lease.() -> Unit>(
+            { synchronize() },
+            { assertInts(ints(3, 1), IntArray(3).also { readOutput(0, it) }) },
+            { pinnedOutput(0).close() },
+            { writeInput(0, ints(3)) },
+            { submit() },
+        )
+        val gate = Gate()
+        val pipeline = Pipeline(context, lanes = waits.size, graphs = false) { lane ->
+            gate.enqueue()
+            add.add(lane.input, lane.output, 1)
+        }.closedAfter()
+        val leases = List(waits.size) { pipeline.acquire(intSignature(3)).closedAfter() }
+        for (lease in leases) {
+            lease.writeInput(0, ints(3))
+            lease.submit()
+        }
+        assertAllPark(waits.zip(leases) { wait, lease -> { _: Int -> lease.wait() } }, gate::open)
+    }
+
+    @Test
+    fun warmingUpAndRunningABatchGiveUpTheCarrier() {
+        val pipeline = addingPipeline(1)
+        val declared = tokenPipeline(TOKEN_OPTIONS.copy(maxSizes = mapOf("tokens" to 2), maxPackedRequests = 2))
+        val row = Layout(INT32)
+        val waits = listOf<(Int) -> Unit>(
+            { pipeline.warmUp(intSignature(2)) },
+            { pipeline.warmUpMany(Batch(listOf(0, 1, 3), row, row)) },
+            { index ->
+                val results = IntArray(3)
+                pipeline.runMany(HostArray(ints(3, index)), HostArray(results), intArrayOf(0, 1, 3))
+                assertInts(ints(3, index + 1), results)
+            },
+            { declared.warmUpAll() },
+        )
+        val leases = listOf(pipeline.acquire(intSignature(1)), declared.holdLane())
+        assertAllPark(waits) { leases.forEach(Lease::close) }
+    }
+
+    @Test
+    fun aCallThatIsMadeOnAPlatformThreadKeepsItsErrorsAndItsCallersInterrupt() {
+        val failure = IOException("no weights")
+        val pipeline = addingPipeline(1) { throw failure }
+        onVirtualThreads(1) {
+            Thread.currentThread().interrupt()
+            assertSame(failure, assertRefused<CudaException.Body> { pipeline.warmUp(intSignature(1)) }.cause)
+            assertTrue(Thread.interrupted())
+        }
     }
 
     @Test

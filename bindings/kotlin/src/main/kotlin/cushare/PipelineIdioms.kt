@@ -2,6 +2,7 @@ package cushare
 
 import cushare.internal.Call
 import cushare.internal.CallFuture
+import cushare.internal.Offloader
 import cushare.internal.allocatingCall
 import cushare.internal.apartFrom
 import cushare.internal.canPark
@@ -20,6 +21,9 @@ sealed class PipelineIdioms {
     private val self get() = this as Pipeline
     private val isDeclared by lazy(LazyThreadSafetyMode.PUBLICATION) { self.inputs.isNotEmpty() }
     private val outputNames by lazy(LazyThreadSafetyMode.PUBLICATION) { self.outputs.map(ArraySpec::name) }
+
+    /** Its own, so that callers who wait for its leases cannot hold up what those leases' holders wait for. */
+    @get:JvmSynthetic internal val laneWaits = Offloader(64)
 
     /** Runs one request, waits for it, and gives its results in new arrays. */
     fun run(request: Request): Results = call(request).run()
@@ -117,6 +121,13 @@ sealed class PipelineIdioms {
     /** The same, with a list of arrays in [out] for each request. */
     fun runManyFuture(requests: List<Request>, out: List<List<HostArray>>): CompletableFuture<Void?> =
         futureOf { self.fillingCall(requests, out).map { null } }
+
+    /** Waits for a free lane, and runs [block] with its lease. The lane goes back however that ends. */
+    suspend fun <T> withLease(signature: Signature, keepOnDevice: Boolean = false, block: suspend (Lease) -> T): T =
+        self.acquireAsync(signature, keepOnDevice).use { lease ->
+            lease.markUsed()
+            block(lease)
+        }
 
     /** [Pipeline.finishAsync] for Java. New requests are refused from the moment that it returns. */
     fun finishFuture(): CompletableFuture<Void?> =

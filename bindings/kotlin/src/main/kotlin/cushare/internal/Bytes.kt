@@ -57,9 +57,9 @@ internal fun oneCopy(nbytes: Long): Int {
     return nbytes.toInt()
 }
 
-/** The buffer's own memory from its position to its limit, if Rust can use that as it is. */
+/** The buffer's own memory from its position to its limit, if Rust can use that as it is: see Note [Arenas]. */
 private fun Buffer.spanInPlace(): Span? {
-    if (!isDirect || !hasRemaining()) return null
+    if (!isDirect || !hasRemaining() || belongsToArena) return null
     val elements = elements
     if (elements.order != null && elements.order != ByteOrder.nativeOrder()) return null
     val start = Pointer.nativeValue(Native.getDirectBufferPointer(this))
@@ -89,6 +89,12 @@ internal fun <R> joining(parts: List<Buffer>, call: (Buffer) -> R): R {
 
 internal fun requireWritable(out: Buffer) {
     if (out.isReadOnly) throw CudaException.InvalidArgument("the output buffer is read-only: pass a writable one")
+}
+
+/** Fails if this thread cannot touch the buffer's memory now, because of its Arena. */
+internal fun requireAccessible(data: Buffer) {
+    if (!data.hasRemaining() || !data.belongsToArena) return
+    copyElements(data.slice(data.position(), 1), ByteBuffer.allocate(Long.SIZE_BYTES).viewedLike(data))
 }
 
 /** Lends [out] to [call] to fill. */
@@ -139,14 +145,16 @@ private fun copyElements(source: Buffer, target: Buffer) {
     val to = target.position()
     val from = source.position()
     val count = source.remaining()
-    when (target) {
-        is ByteBuffer -> target.put(to, source as ByteBuffer, from, count)
-        is ShortBuffer -> target.put(to, source as ShortBuffer, from, count)
-        is CharBuffer -> target.put(to, source as CharBuffer, from, count)
-        is IntBuffer -> target.put(to, source as IntBuffer, from, count)
-        is LongBuffer -> target.put(to, source as LongBuffer, from, count)
-        is FloatBuffer -> target.put(to, source as FloatBuffer, from, count)
-        is DoubleBuffer -> target.put(to, source as DoubleBuffer, from, count)
+    checkingArenas {
+        when (target) {
+            is ByteBuffer -> target.put(to, source as ByteBuffer, from, count)
+            is ShortBuffer -> target.put(to, source as ShortBuffer, from, count)
+            is CharBuffer -> target.put(to, source as CharBuffer, from, count)
+            is IntBuffer -> target.put(to, source as IntBuffer, from, count)
+            is LongBuffer -> target.put(to, source as LongBuffer, from, count)
+            is FloatBuffer -> target.put(to, source as FloatBuffer, from, count)
+            is DoubleBuffer -> target.put(to, source as DoubleBuffer, from, count)
+        }
     }
 }
 

@@ -69,7 +69,10 @@ internal class KeptBody(@Volatile var body: Body?)
 internal class WeakBody(kept: KeptBody) : Body {
     private val kept = WeakReference(kept)
 
-    override fun enqueue(lane: Lane) = checkNotNull(kept.get()?.body) { "the pipeline was collected" }.enqueue(lane)
+    override fun enqueue(lane: Lane) {
+        val body = checkNotNull(kept.get()?.body) { "the pipeline was collected" }
+        pinnedBy(Pin.SCOPE) { body.enqueue(lane) }
+    }
 
     fun release() {
         kept.get()?.body = null

@@ -40,12 +40,14 @@ internal fun Pipeline.fillingCall(requests: List<Request>, out: List<List<HostAr
         throw CudaException.InvalidArgument("a request that keeps its results on the GPU takes no `out`: leave it out")
     }
     val targets = out.map { it.toList() }
-    for (array in targets.flatten()) {
+    val everyTarget = targets.flatten()
+    for (array in everyTarget) {
         requireWritable(array.data)
         array.requireExactSize()
     }
     val job = jobOf(requests, targets)
     return Call(job) {
+        for (array in everyTarget) requireAccessible(array.data)
         for ((request, arrays) in targets.withIndex()) {
             arrays.forEachIndexed { output, array -> job.readOutput(request.toLong(), output.toLong(), array.data) }
         }

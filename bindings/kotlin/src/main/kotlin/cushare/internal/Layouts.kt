@@ -8,6 +8,7 @@ import cushare.Layout
 import cushare.ValueRange
 import java.nio.Buffer
 import java.nio.ByteBuffer
+import java.nio.CharBuffer
 import java.nio.DoubleBuffer
 import java.nio.FloatBuffer
 import java.nio.IntBuffer
@@ -62,6 +63,21 @@ internal fun Layout.allocate(): Buffer =
 
         ElementType.FLOAT64, ElementType.COMPLEX128 -> DoubleBuffer.allocate(nbytes / Double.SIZE_BYTES)
     }
+
+/** Bytes can hold any type. Any other buffer must be of the type that [allocate] gives, or chars for shorts. */
+internal fun Buffer.requireElements(element: ElementType, subject: String) {
+    val (name, suits) = when (this) {
+        is ShortBuffer, is CharBuffer -> "16-bit integers" to (element.width == Short.SIZE_BYTES)
+        is IntBuffer -> "ints" to (element == ElementType.INT32 || element == ElementType.UINT32)
+        is LongBuffer -> "longs" to (element == ElementType.INT64 || element == ElementType.UINT64)
+        is FloatBuffer -> "floats" to (element == ElementType.FLOAT32 || element == ElementType.COMPLEX64)
+        is DoubleBuffer -> "doubles" to (element == ElementType.FLOAT64 || element == ElementType.COMPLEX128)
+        else -> return
+    }
+    if (!suits) {
+        throw CudaException.InvalidArgument("$subject holds $element, not $name: use an array of that type, or bytes")
+    }
+}
 
 /** Rust sees only the total of a job's bytes, in which a short array could hide behind a long one. */
 internal fun HostArray.requireExactSize() {

@@ -47,7 +47,7 @@ internal class StreamElement(val stream: Stream) : ThreadContextElement<AtomicRe
 }
 
 /** Streams that Rust asks for, call by call. That slows every thread's calls, so it asks only while there are any. */
-private object Announced : TaskStreams {
+internal object Announced : TaskStreams {
     private val elements = ThreadLocal.withInitial { emptyList<StreamElement>() }
     private val lock = ReentrantLock()
     private var count = 0
@@ -59,6 +59,19 @@ private object Announced : TaskStreams {
         return AutoCloseable {
             elements.set(outer)
             lock.withLock { if (--count == 0) nativeSetTaskStreams(null) }
+        }
+    }
+
+    /** [call], made to see this thread's streams on whichever thread it runs while this one waits. */
+    fun <T> carriedInto(call: () -> T): () -> T {
+        val carried = elements.get()
+        return {
+            elements.set(carried)
+            try {
+                call()
+            } finally {
+                elements.remove()
+            }
         }
     }
 

@@ -14,7 +14,8 @@ import kotlin.coroutines.startCoroutine
 // Note [Virtual threads]: CUDA's current context, and the SDK's current stream, belong to the OS thread. A virtual
 // thread can change OS thread whenever it blocks, unless there is a native frame on its stack. So there a scope's
 // block is called back from Rust. A wait inside Rust is beneath a native frame too, and enough of those would leave
-// no carrier for the threads that they wait for. So outside a scope, a wait for a pipeline parks in the JVM instead.
+// no carrier for the threads that they wait for. So outside a scope or a body, a wait parks in the JVM instead: on the
+// call's async form if it has one, and otherwise while a platform thread makes the call.
 
 /** `Thread.isVirtual`, which JDK 17 lacks. */
 private val isVirtual: MethodHandle? =
@@ -68,13 +69,18 @@ internal fun Scope.finish() =
 internal fun <T> scoped(begin: () -> Scope, block: () -> T, kind: Pin = Pin.SCOPE): T {
     fun enterAndLeave(): T = AutoCloseable(begin()::finish).use { block() }
 
-    val outer = currentPin() ?: return enterAndLeave()
+    if (!canPark()) return pinnedBy(kind, ::enterAndLeave)
+    var outcome: Result<T>? = null
+    nativeCallPinned { outcome = runCatching { pinnedBy(kind, ::enterAndLeave) } }
+    return checkNotNull(outcome).getOrThrow()
+}
+
+/** Runs [block], which is beneath a native frame if this is a virtual thread, and notes that meanwhile. */
+internal fun <T> pinnedBy(kind: Pin, block: () -> T): T {
+    val outer = currentPin() ?: return block()
     pins.set(maxOf(outer, kind))
     try {
-        if (outer != Pin.NONE) return enterAndLeave()
-        var outcome: Result<T>? = null
-        nativeCallPinned { outcome = runCatching(::enterAndLeave) }
-        return checkNotNull(outcome).getOrThrow()
+        return block()
     } finally {
         pins.set(outer)
     }
