@@ -9,7 +9,7 @@ use crate::kernel;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What was examined: `driver`, `devices`, `nvrtc` or `cache`.
+    /// What was examined: `driver`, `devices`, `nvrtc`, `cache` or `onnxruntime`.
     pub topic: String,
     /// What was found.
     pub detail: String,
@@ -52,6 +52,15 @@ pub fn diagnose() -> Vec<Finding> {
         None => finding("cache", "this user has no cache folder", elsewhere),
     });
     findings
+}
+
+/// Examines ONNX Runtime, which only pipelines from ONNX files need, and gives a remedy for any fault.
+#[cfg(feature = "onnx")]
+pub fn diagnose_onnxruntime() -> Finding {
+    match crate::onnx::examine() {
+        Ok(detail) => finding("onnxruntime", detail, None),
+        Err(error) => fault("onnxruntime", &error),
+    }
 }
 
 fn describe(device: &DeviceInfo) -> Finding {

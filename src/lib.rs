@@ -44,6 +44,9 @@ mod kernel;
 
 mod pipeline;
 
+#[cfg(feature = "onnx")]
+mod onnx;
+
 mod diagnose;
 mod simulator;
 
@@ -56,11 +59,15 @@ pub use context::{
     Context, ContextGuard, DeviceInfo, Health, HealthReport, current_context, device, devices, drain, health,
     preserve_context, require_context, stats,
 };
+#[cfg(feature = "onnx")]
+pub use diagnose::diagnose_onnxruntime;
 pub use diagnose::{Finding, diagnose};
 pub use driver::{nvrtc::add_nvrtc_folder, simulator::simulator_path, use_driver};
 pub use error::{BodyError, CudaError, Result};
 pub use kernel::{Arg, Dim3, Kernel, Module};
 pub use memory::{Buffer, PinnedBuffer};
+#[cfg(feature = "onnx")]
+pub use onnx::add_onnxruntime_folder;
 pub use pipeline::{
     ArraySpec, Axis, Batch, Histogram, Input, Lane, Lease, Output, Pipeline, PipelineBuilder, PipelineMetrics,
     PipelineStats, Request, Signature, ValueRange,

@@ -3,6 +3,7 @@
 mod bare;
 mod driver;
 mod measure;
+mod onnx;
 mod served;
 mod workload;
 
@@ -28,6 +29,8 @@ pub struct Options {
     simulated: bool,
     only: Option<String>,
     subjects: Option<String>,
+    /// A packed file, which is then the only workload.
+    onnx: Option<String>,
 }
 
 impl Options {
@@ -44,13 +47,13 @@ impl Options {
             max_rows: flags.opt_value_from_str("--max-rows")?.unwrap_or(if simulated { 1 } else { 512 }),
             only: flags.opt_value_from_str("--only")?,
             subjects: flags.opt_value_from_str("--subjects")?,
+            onnx: flags.opt_value_from_str("--onnx")?,
         };
         if !flags.finish().is_empty()
             || options.threads.iter().chain([&options.repeats, &options.max_rows]).any(|&n| n == 0)
         {
-            return Err(
-                "the flags are --threads 1,4 --seconds S --repeats N --max-rows N --only A,B --subjects A,B".into()
-            );
+            let flags = "--threads 1,4 --seconds S --repeats N --max-rows N --only A,B --subjects A,B --onnx FILE";
+            return Err(format!("the flags are {flags}").into());
         }
         Ok(options)
     }
@@ -173,7 +176,11 @@ impl Bench<'_> {
 
 fn main() -> Outcome {
     let options = &Options::parse()?;
-    let (context, workload) = (Context::primary(0)?, &Workload::new(options.max_rows));
+    let context = Context::primary(0)?;
+    if let Some(path) = &options.onnx {
+        return options.report("onnx-packed", "cushare-rust", || onnx::measure(&context, path, options));
+    }
+    let workload = &Workload::new(options.max_rows);
     let driver = &Driver::open(&match std::env::var("CUSHARE_DRIVER").unwrap_or_default().as_str() {
         "" => "libcuda.so.1".into(),
         "sim" => cushare::simulator_path()?,

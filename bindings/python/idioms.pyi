@@ -135,6 +135,16 @@ class Kernel:
     def launch(self, grid: _Extents, block: _Extents, *args: object, shared_bytes: int = 0) -> None:
         """Checks the arguments against its parameters, and enqueues it on the current stream."""
 
+@final
+class _GraphSwitch:
+    def discard(self) -> None: ...
+
+class Lane:
+    def _graph_switch(self) -> _GraphSwitch: ...
+    def _refuse_graph(self, reason: str) -> None: ...
+    def _skip_replay_check(self) -> None: ...
+    def _report_graph_bytes(self, nbytes: int) -> bool: ...
+
 class Pipeline:
     def __new__(
         cls,
@@ -156,6 +166,7 @@ class Pipeline:
         min_sizes: dict[str, int] | None = None,
         max_packed_rows: int | None = None,
         max_waiting: int | None = None,
+        max_graph_bytes: int | None = None,
     ) -> Pipeline:
         """Makes `lanes` lanes, each with a stream and room for one request or pack.
 
@@ -163,7 +174,33 @@ class Pipeline:
         `min_sizes` bound the named axes. Up to `max_packed_requests` requests, of `max_packed_rows` together, run as
         one pack. The byte limits are what the declared arrays need, or else 1 MiB. A caller gets `LaneTimeoutError`
         if `max_waiting` others wait already, or after `lane_timeout_ms`. Each lane keeps at most `max_graphs` graphs.
-        Without `capture_on_demand`, graphs are made only by warming up.
+        Together they hold at most `max_graph_bytes`, or a quarter of the device's memory. Without `capture_on_demand`,
+        graphs are made only by warming up.
+        """
+    @staticmethod
+    def from_onnx(
+        context: Context,
+        path: str | _Path,
+        *,
+        lanes: int | None = None,
+        max_input_bytes: int | None = None,
+        max_output_bytes: int | None = None,
+        graphs: bool = True,
+        max_graphs: int = 256,
+        capture_on_demand: bool = True,
+        lane_timeout_ms: int | None = None,
+        max_packed_requests: int | None = None,
+        name: str = "pipeline",
+        max_sizes: dict[str, int] | None = None,
+        min_sizes: dict[str, int] | None = None,
+        max_packed_rows: int | None = None,
+        max_waiting: int | None = None,
+        max_graph_bytes: int | None = None,
+    ) -> Pipeline:
+        """Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
+
+        A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+        and a check shows no change in its answers.
         """
     @property
     def inputs(self) -> tuple[ArraySpec, ...]:
@@ -177,20 +214,56 @@ class Pipeline:
     @overload
     def run(self, request: _Arrays, out: _Results, *, keep_on_device: bool = False) -> _Results: ...
     @overload
-    def run_async(self, request: _Arrays, out: None = None, *, keep_on_device: bool = False) -> Coroutine[Any, Any, Any]:
+    def run_async(
+        self, request: _Arrays, out: None = None, *, keep_on_device: bool = False
+    ) -> Coroutine[Any, Any, Any]:
         """Like `run`, without blocking a thread."""
     @overload
-    def run_async(self, request: _Arrays, out: _Results, *, keep_on_device: bool = False) -> Coroutine[Any, Any, _Results]: ...
+    def run_async(
+        self, request: _Arrays, out: _Results, *, keep_on_device: bool = False
+    ) -> Coroutine[Any, Any, _Results]: ...
     @overload
-    def run_many(self, requests: _Array | Sequence[_Arrays], out: None = None, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> list[Any]:
+    def run_many(
+        self,
+        requests: _Array | Sequence[_Arrays],
+        out: None = None,
+        *,
+        offsets: _Offsets | None = None,
+        pooled: bool = False,
+        keep_on_device: bool = False,
+    ) -> list[Any]:
         """Runs many requests, and gives their results in order."""
     @overload
-    def run_many(self, requests: _Array | Sequence[_Arrays], out: _ManyResults, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> _ManyResults: ...
+    def run_many(
+        self,
+        requests: _Array | Sequence[_Arrays],
+        out: _ManyResults,
+        *,
+        offsets: _Offsets | None = None,
+        pooled: bool = False,
+        keep_on_device: bool = False,
+    ) -> _ManyResults: ...
     @overload
-    def run_many_async(self, requests: _Array | Sequence[_Arrays], out: None = None, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> Coroutine[Any, Any, list[Any]]:
+    def run_many_async(
+        self,
+        requests: _Array | Sequence[_Arrays],
+        out: None = None,
+        *,
+        offsets: _Offsets | None = None,
+        pooled: bool = False,
+        keep_on_device: bool = False,
+    ) -> Coroutine[Any, Any, list[Any]]:
         """Like `run_many`, without blocking a thread."""
     @overload
-    def run_many_async(self, requests: _Array | Sequence[_Arrays], out: _ManyResults, *, offsets: _Offsets | None = None, pooled: bool = False, keep_on_device: bool = False) -> Coroutine[Any, Any, _ManyResults]: ...
+    def run_many_async(
+        self,
+        requests: _Array | Sequence[_Arrays],
+        out: _ManyResults,
+        *,
+        offsets: _Offsets | None = None,
+        pooled: bool = False,
+        keep_on_device: bool = False,
+    ) -> Coroutine[Any, Any, _ManyResults]: ...
     def acquire(self, request: _Layouts, out: _Layouts, *, keep_on_device: bool = False) -> Lease:
         """Waits for a free lane."""
     def acquire_async(

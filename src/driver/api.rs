@@ -110,12 +110,19 @@ api! {
     Relaxed cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
 
     Plain cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    Plain cuGraphNodeGetType(node: CUgraphNode, kind: *mut u32);
+    Plain cuGraphKernelNodeGetParams_v2(node: CUgraphNode, parameters: *mut CUDA_KERNEL_NODE_PARAMS);
+    Plain cuGraphMemcpyNodeGetParams(node: CUgraphNode, parameters: *mut CUDA_MEMCPY3D);
+    Plain cuGraphMemsetNodeGetParams(node: CUgraphNode, parameters: *mut CUDA_MEMSET_NODE_PARAMS);
     Relaxed cuGraphDestroy(graph: CUgraph);
     Relaxed cuGraphInstantiateWithFlags(exec: *mut CUgraphExec, graph: CUgraph, flags: u64);
     Relaxed cuGraphUpload(exec: CUgraphExec, stream: CUstream);
     Plain cuGraphLaunch(exec: CUgraphExec, stream: CUstream);
     Relaxed cuGraphExecDestroy(exec: CUgraphExec);
 
+    Plain cuPointerGetAttributes(
+        count: u32, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr
+    );
     Relaxed cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     Relaxed cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
     Relaxed cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
@@ -143,6 +150,7 @@ api! {
     Relaxed cuModuleUnload(module: CUmodule);
     Relaxed cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     Relaxed cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
+    Relaxed cuKernelGetParamInfo(kernel: CUkernel, index: usize, offset: *mut usize, size: *mut usize);
     Relaxed cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: CUfunction);
     Relaxed cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: i32);
     Plain cuLaunchKernel(

@@ -14,6 +14,27 @@ pub(crate) fn device_usage() -> Result<(usize, usize), Failure> {
     unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) }.map(|()| (free, total))
 }
 
+/// The allocation that an address points into.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Pointee {
+    /// No other allocation in the process ever has the same, even at the same address.
+    pub(crate) id: u64,
+    pub(crate) is_on_host: bool,
+}
+
+/// There is none unless the driver has allocated or pinned the memory. Any number may be asked about.
+pub(crate) fn pointee(address: usize) -> Result<Option<Pointee>, Failure> {
+    use sys::CUpointer_attribute::{CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_MEMORY_TYPE};
+    let mut attributes = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID];
+    let mut memory_type = 0u32;
+    let mut id = 0u64;
+    let mut values = [(&raw mut memory_type).cast(), (&raw mut id).cast()];
+    // SAFETY: the driver only looks the address up, and each local has the type of its attribute.
+    unsafe { api::cuPointerGetAttributes(2, attributes.as_mut_ptr(), values.as_mut_ptr(), address as u64) }?;
+    let is_on_host = memory_type == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32;
+    Ok((memory_type != 0).then_some(Pointee { id, is_on_host }))
+}
+
 impl RawPool {
     pub(crate) fn create(device: i32) -> Result<Self, Failure> {
         // cudarc's fields differ between CUDA versions, so this is written as the words that they all begin with.

@@ -12,6 +12,7 @@ mod codes;
 pub(crate) mod context;
 pub(crate) mod kernel;
 pub(crate) mod memory;
+pub(crate) mod nodes;
 pub(crate) mod nvrtc;
 pub(crate) mod simulator;
 pub(crate) mod stream;
@@ -49,13 +50,13 @@ impl Driver {
 }
 
 /// Looks up a function. `F` is an `unsafe` function pointer, so whoever calls it answers for its type.
-fn symbol<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
+pub(crate) fn symbol<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
     // SAFETY: see above. The libraries that this module keeps are never unloaded.
     unsafe { library.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| name.to_owned())
 }
 
-fn open_library(path: &str) -> Result<Library, String> {
-    // SAFETY: it is NVIDIA's library, our simulator, or one that the user named as standing in for them.
+pub(crate) fn open_library(path: &str) -> Result<Library, String> {
+    // SAFETY: it is NVIDIA's library, ONNX Runtime, our simulator, or one that the user named as standing in for them.
     unsafe { Library::new(path) }.map_err(|error| std::error::Error::source(&error).unwrap_or(&error).to_string())
 }
 

@@ -2,7 +2,7 @@
 
 use super::context::RawContext;
 use super::{Failure, api, code, fetch, handles, is_ready};
-use cudarc::driver::sys::{CUevent_flags, CUstream, CUstream_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUevent_flags, CUgraph, CUstream, CUstream_flags, CUstreamCaptureMode};
 
 handles!(RawStream, RawEvent, RawGraph, RawGraphExec);
 
@@ -121,6 +121,10 @@ impl RawEvent {
 }
 
 impl RawGraph {
+    pub(super) fn as_pointer(self) -> CUgraph {
+        self.pointer()
+    }
+
     pub(crate) fn node_count(self) -> Result<usize, Failure> {
         // SAFETY: with no array the driver writes only the count, to a local.
         fetch(0, |count| unsafe { api::cuGraphGetNodes(self.pointer(), std::ptr::null_mut(), count) })

@@ -3,7 +3,8 @@
 use super::objects::size;
 use super::{Body, Job, JobRequest};
 use crate::error::{CudaError, Result};
-use crate::{ArraySpec, Context, Lease, Pipeline, Signature};
+pub use crate::pipeline::GraphSwitch;
+use crate::{ArraySpec, Context, Lane, Lease, Pipeline, PipelineBuilder, Signature};
 use std::collections::HashMap;
 use std::{sync::Arc, time::Duration};
 
@@ -13,14 +14,15 @@ pub struct PipelineOptions {
     pub outputs: Vec<ArraySpec>,
     pub max_sizes: Option<HashMap<String, usize>>,
     pub min_sizes: Option<HashMap<String, usize>>,
-    pub max_packed_requests: i32,
+    pub max_packed_requests: Option<i32>,
     pub max_packed_rows: Option<i64>,
     pub max_waiting: Option<i64>,
-    pub lanes: i32,
+    pub lanes: Option<i32>,
     pub max_input_bytes: Option<i64>,
     pub max_output_bytes: Option<i64>,
     pub graphs: bool,
     pub max_graphs: i32,
+    pub max_graph_bytes: Option<i64>,
     pub capture_on_demand: bool,
     pub lane_timeout_ms: Option<i64>,
     pub name: String,
@@ -28,6 +30,42 @@ pub struct PipelineOptions {
 
 fn optional_size(name: &str, value: Option<i64>) -> Result<Option<usize>> {
     value.map(|value| size(name, value)).transpose()
+}
+
+impl PipelineOptions {
+    pub fn into_builder(self, context: &Context) -> Result<PipelineBuilder<'_>> {
+        let timeout = optional_size("lane_timeout_ms", self.lane_timeout_ms)?;
+        let mut builder = Pipeline::builder(context)
+            .inputs(self.inputs)
+            .outputs(self.outputs)
+            .max_packed_rows(optional_size("max_packed_rows", self.max_packed_rows)?)
+            .max_waiting(optional_size("max_waiting", self.max_waiting)?)
+            .graphs(self.graphs)
+            .max_graphs(size("max_graphs", self.max_graphs)?)
+            .max_graph_bytes(optional_size("max_graph_bytes", self.max_graph_bytes)?)
+            .capture_on_demand(self.capture_on_demand)
+            .lane_timeout(timeout.map(|milliseconds| Duration::from_millis(milliseconds as u64)))
+            .name(&self.name);
+        if let Some(lanes) = self.lanes {
+            builder = builder.lanes(size("lanes", lanes)?);
+        }
+        if let Some(requests) = self.max_packed_requests {
+            builder = builder.max_packed_requests(size("max_packed_requests", requests)?);
+        }
+        if let Some(limit) = optional_size("max_input_bytes", self.max_input_bytes)? {
+            builder = builder.max_input_bytes(limit);
+        }
+        if let Some(limit) = optional_size("max_output_bytes", self.max_output_bytes)? {
+            builder = builder.max_output_bytes(limit);
+        }
+        for (axis, size) in self.max_sizes.unwrap_or_default() {
+            builder = builder.max_size(&axis, size);
+        }
+        for (axis, size) in self.min_sizes.unwrap_or_default() {
+            builder = builder.min_size(&axis, size);
+        }
+        Ok(builder)
+    }
 }
 
 pub trait PipelineExt: Sized {
@@ -50,14 +88,15 @@ pub trait PipelineExt: Sized {
             outputs: Vec::new(),
             max_sizes: None,
             min_sizes: None,
-            max_packed_requests,
+            max_packed_requests: Some(max_packed_requests),
             max_packed_rows: None,
             max_waiting: None,
-            lanes,
+            lanes: Some(lanes),
             max_input_bytes: Some(max_input_bytes),
             max_output_bytes: Some(max_output_bytes),
             graphs,
             max_graphs,
+            max_graph_bytes: None,
             capture_on_demand,
             lane_timeout_ms,
             name,
@@ -66,6 +105,8 @@ pub trait PipelineExt: Sized {
     }
 
     fn with_options(context: &Context, options: PipelineOptions, body: Arc<dyn Body>) -> Result<Self>;
+
+    fn from_onnx(context: &Context, path: &str, options: PipelineOptions) -> Result<Self>;
 
     fn job(self: Arc<Self>, data: &[u8], requests: Vec<JobRequest>) -> Result<Arc<Job>>;
 
@@ -80,32 +121,11 @@ pub trait PipelineExt: Sized {
 
 impl PipelineExt for Pipeline {
     fn with_options(context: &Context, options: PipelineOptions, body: Arc<dyn Body>) -> Result<Self> {
-        let timeout = optional_size("lane_timeout_ms", options.lane_timeout_ms)?;
-        let mut builder = Self::builder(context)
-            .inputs(options.inputs)
-            .outputs(options.outputs)
-            .max_packed_requests(size("max_packed_requests", options.max_packed_requests)?)
-            .max_packed_rows(optional_size("max_packed_rows", options.max_packed_rows)?)
-            .max_waiting(optional_size("max_waiting", options.max_waiting)?)
-            .lanes(size("lanes", options.lanes)?)
-            .graphs(options.graphs)
-            .max_graphs(size("max_graphs", options.max_graphs)?)
-            .capture_on_demand(options.capture_on_demand)
-            .lane_timeout(timeout.map(|milliseconds| Duration::from_millis(milliseconds as u64)))
-            .name(&options.name);
-        if let Some(limit) = optional_size("max_input_bytes", options.max_input_bytes)? {
-            builder = builder.max_input_bytes(limit);
-        }
-        if let Some(limit) = optional_size("max_output_bytes", options.max_output_bytes)? {
-            builder = builder.max_output_bytes(limit);
-        }
-        for (axis, size) in options.max_sizes.unwrap_or_default() {
-            builder = builder.max_size(&axis, size);
-        }
-        for (axis, size) in options.min_sizes.unwrap_or_default() {
-            builder = builder.min_size(&axis, size);
-        }
-        builder.build(move |lane| Ok(body.enqueue(lane.clone()).map_err(CudaError::from)?))
+        options.into_builder(context)?.build(move |lane| Ok(body.enqueue(lane.clone()).map_err(CudaError::from)?))
+    }
+
+    fn from_onnx(context: &Context, path: &str, options: PipelineOptions) -> Result<Self> {
+        options.into_builder(context)?.build_from_onnx(path)
     }
 
     fn job(self: Arc<Self>, data: &[u8], requests: Vec<JobRequest>) -> Result<Arc<Job>> {
@@ -124,4 +144,43 @@ impl PipelineExt for Pipeline {
 /// Says that a task of this thread's event loop holds the lease, so that it cannot end while this thread is blocked.
 pub fn tie_to_event_loop(lease: &Lease) -> Result<()> {
     lease.tie_to_event_loop()
+}
+
+/// What a body that knows the library that it calls can say of the graph being captured.
+pub trait GraphAdvice {
+    /// The graph is captured again once this has been thrown.
+    fn graph_switch(&self) -> GraphSwitch;
+
+    fn refuse_graph(&self, reason: String);
+
+    /// For a body that must not run a request twice, or that is known to keep to its stream.
+    fn skip_replay_check(&self);
+
+    /// Says what the library holds for all of this lane's graphs. If that is too much it says no, and counts nothing.
+    fn report_graph_bytes(&self, nbytes: usize) -> bool;
+}
+
+impl GraphAdvice for Lane {
+    fn graph_switch(&self) -> GraphSwitch {
+        self.notes.lock().switch.get_or_insert_default().clone()
+    }
+
+    fn refuse_graph(&self, reason: String) {
+        self.notes.lock().refusal.get_or_insert(reason);
+    }
+
+    fn skip_replay_check(&self) {
+        self.notes.lock().skips_replay_check = true;
+    }
+
+    fn report_graph_bytes(&self, nbytes: usize) -> bool {
+        let mut notes = self.notes.lock();
+        let fits = nbytes <= notes.room_for_foreign_bytes;
+        if fits {
+            notes.foreign_bytes = Some(nbytes);
+        } else {
+            notes.refusal.get_or_insert("a lane's graphs would hold more than its share of max_graph_bytes".into());
+        }
+        fits
+    }
 }

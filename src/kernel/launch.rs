@@ -8,7 +8,7 @@ use crate::context::{Context, Shared};
 use crate::driver::context::{Attribute as DeviceAttribute, RawContext, device_attribute};
 use crate::driver::kernel::{Attribute, RawFunction};
 use crate::error::{CudaError, Result, bail};
-use crate::memory::{Region, ordering, ordering::Uses};
+use crate::memory::{Handle, ordering, ordering::Uses};
 use crate::stream::{self, Mode, capture};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -155,7 +155,7 @@ impl Kernel {
         function: &Function,
         arguments: &[Arg<'a>],
         words: &mut SmallVec<[u64; 16]>,
-        uses: &mut Uses<Borrowed<'a, Region>>,
+        uses: &mut Uses<Borrowed<'a, Handle>>,
     ) -> Result<()> {
         let (name, wanted, got) = (&self.name, self.parameters.len(), arguments.len());
         if got != wanted {
@@ -169,7 +169,7 @@ impl Kernel {
             if !parameter.accepts(argument) {
                 return Err(CudaError::InvalidArgument(parameter.complain(name, position, argument)));
             }
-            let mut address_of = |region: Borrowed<'a, Region>, write| -> Result<u64> {
+            let mut address_of = |region: Borrowed<'a, Handle>, write| -> Result<u64> {
                 let (address, owner) = (region.device(), &region.memory.context.core);
                 owner.require_same(&format_args!("argument {position}"), &function.context.core, || {
                     format!("kernel `{name}`")
@@ -178,8 +178,8 @@ impl Kernel {
                 Ok(address as u64)
             };
             words.push(match *argument {
-                Arg::Device(buffer) => address_of(Region::in_slot(&buffer.region)?, !buffer.is_readonly())?,
-                Arg::Pinned(buffer) => address_of(Region::in_slot(&buffer.region)?, true)?,
+                Arg::Device(buffer) => address_of(Handle::in_slot(&buffer.region)?, !buffer.is_readonly())?,
+                Arg::Pinned(buffer) => address_of(Handle::in_slot(&buffer.region)?, true)?,
                 Arg::Scalar(_, bits) => bits,
                 Arg::Integer(value) => value as u64,
                 Arg::Raw(_) => 0,

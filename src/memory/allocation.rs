@@ -2,15 +2,16 @@
 
 use super::device_pool::{DeviceBlock, DevicePool};
 use super::gate::{Gate, Pass};
+use super::handle::HandleCounts;
 use super::history::{Dependency, History};
 use super::pinned_pool::{PinnedBlock, PinnedPool};
+use super::turns::Turn;
 use crate::base::process;
-use crate::base::slot::{Borrowed, Slot};
 use crate::base::stats::{Count, Counter};
 use crate::context::{Shared, reclaim};
 use crate::error::{Result, bail};
 use crate::stream::{self, Timeline};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{any::Any, sync::Arc};
 
 const ANY_STREAM: u64 = u64::MAX;
@@ -32,6 +33,10 @@ pub(crate) struct Allocation {
     pub(crate) host: usize,
     pub(crate) nbytes: usize,
     pub(super) gate: Gate,
+    pub(crate) handles: HandleCounts,
+    pub(super) turn: Turn,
+    /// Whether its address has been given out, so that other libraries may use it unseen.
+    is_exposed: AtomicBool,
     /// How many times it has been lent and taken back.
     loans: AtomicU64,
     /// While it is in the hands of a body that may be captured, the id of that lane's stream.
@@ -56,6 +61,9 @@ impl Allocation {
             host,
             nbytes,
             gate: Gate::default(),
+            handles: HandleCounts::default(),
+            turn: Turn::default(),
+            is_exposed: AtomicBool::new(false),
             loans: AtomicU64::new(0),
             confined: AtomicU64::new(ANY_STREAM),
             backing,
@@ -85,6 +93,34 @@ impl Allocation {
     pub(crate) fn pinned(context: Arc<Shared>, nbytes: usize, counter: Option<Counter>) -> Result<Arc<Self>> {
         let block = context.part::<PinnedPool>()?.allocate(nbytes)?;
         Ok(Arc::new(Self::new(context, block.device, nbytes, Backing::Pinned(block), counter)))
+    }
+
+    /// If not, it is the SDK's own: a lane's, or staging.
+    #[inline]
+    pub(crate) fn is_users(&self) -> bool {
+        self.count.is_some()
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        matches!(self.backing, Backing::Foreign(_))
+    }
+
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        let is_within = |start: usize| start != 0 && (start..=start + self.nbytes).contains(&address);
+        is_within(self.device) || is_within(self.host)
+    }
+
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Relaxed)
+    }
+
+    pub(super) fn expose(&self) {
+        self.is_exposed.store(true, Relaxed);
+    }
+
+    /// Whether no lane is in the middle of a request that writes it.
+    pub(crate) fn is_turn_free(&self) -> bool {
+        self.turn.is_free()
     }
 
     /// Makes the host wait for the uses that a read, or a write, must follow.
@@ -174,14 +210,6 @@ impl Region {
 
     pub(crate) fn take_back(&self) {
         self.memory.loans.fetch_add(1, Relaxed);
-    }
-
-    /// The range that a user's buffer stands for, unless that was closed or taken back.
-    #[inline]
-    pub(crate) fn in_slot(slot: &Slot<Self>) -> Result<Borrowed<'_, Self>> {
-        let region = slot.borrow()?;
-        region.check_loan()?;
-        Ok(region)
     }
 
     /// A call may have waited since it began, so it checks again once it holds the memory's gate.

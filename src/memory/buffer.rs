@@ -2,12 +2,12 @@
 
 use super::allocation::Backing;
 use super::ordering::{self, Uses};
-use super::{Allocation, PinnedBuffer, Region, transfer};
+use super::{Allocation, Handle, PinnedBuffer, Region, scratch, transfer};
 use crate::base::{layout::Layout, slot::Slot, stats::Counter};
 use crate::context::Context;
 use crate::driver::memory::Route;
 use crate::error::{Result, bail};
-use crate::stream::{self, Stream};
+use crate::stream::{self, Kind, Stream};
 use bytemuck::Pod;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{any::Any, fmt, sync::Arc};
@@ -17,7 +17,7 @@ use std::{any::Any, fmt, sync::Arc};
 /// Work on it goes to the current stream, after any work elsewhere that it depends on. It is freed once it and its
 /// views are dropped and the GPU has finished with it. Views of one buffer are ordered as if each were the whole.
 pub struct Buffer {
-    pub(crate) region: Slot<Region>,
+    pub(crate) region: Slot<Handle>,
     nbytes: usize,
     readonly: bool,
     layout: Option<Box<Layout>>,
@@ -30,6 +30,9 @@ impl Context {
     pub fn alloc(&self, nbytes: usize) -> Result<Arc<Buffer>> {
         let context = self.shared.get()?;
         let stream = stream::current(&context)?;
+        if stream.timeline.kind == Kind::Lane && nbytes > 0 && scratch::is_serving(&stream.timeline) {
+            return Ok(Buffer::of(scratch::allocate(context, &stream.timeline, nbytes)?, false, None));
+        }
         let memory = Allocation::on_device(context, &stream.timeline, nbytes, Some(Counter::Buffers))?;
         Ok(Buffer::of(Region::whole(memory), false, None))
     }
@@ -66,7 +69,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn of(region: Region, readonly: bool, layout: Option<Box<Layout>>) -> Arc<Self> {
         let (nbytes, shared_before) = (region.nbytes, AtomicBool::new(readonly));
-        Arc::new(Self { region: Slot::new("buffer", region), nbytes, readonly, layout, shared_before })
+        Arc::new(Self { region: Slot::new("buffer", Handle::new(region)), nbytes, readonly, layout, shared_before })
     }
 
     fn writable(&self) -> Result<Region> {
@@ -78,7 +81,7 @@ impl Buffer {
     }
 
     pub(crate) fn region(&self) -> Result<Region> {
-        Region::in_slot(&self.region).map(|region| region.clone())
+        Handle::in_slot(&self.region).map(|handle| Region::clone(&handle))
     }
 
     /// A second handle on this view, which can be closed on its own.
@@ -94,7 +97,9 @@ impl Buffer {
     /// The raw device pointer. Declare what another library does with it through [`Self::use_on`].
     pub fn address(&self) -> Result<usize> {
         let region = self.region()?;
-        region.memory.context.core.check().map(|()| region.device())
+        region.memory.context.core.check()?;
+        region.memory.expose();
+        Ok(region.device())
     }
 
     /// Its context.
@@ -193,7 +198,8 @@ impl Buffer {
     /// work and again after it.
     pub fn use_on(&self, stream: &Stream) -> Result<()> {
         // A use that began during a lease may be declared after it.
-        let (region, stream) = (self.region.get()?, stream.stream.get()?);
+        let region = Region::clone(&*Handle::even_if_taken_back(&self.region)?);
+        let stream = stream.stream.get()?;
         region.memory.context.core.check()?;
         let _active = stream.core.activate()?;
         ordering::declare(&stream, &Uses::of([(&region.memory, !self.readonly)]))

@@ -4,15 +4,20 @@ mod allocation;
 mod buffer;
 mod device_pool;
 mod gate;
+mod handle;
 mod history;
 pub(crate) mod ordering;
 mod pinned;
 mod pinned_pool;
+mod scratch;
 pub(crate) mod transfer;
+pub(crate) mod turns;
 
 pub(crate) use allocation::{Allocation, Region};
 pub use buffer::Buffer;
+pub(crate) use handle::Handle;
 pub use pinned::PinnedBuffer;
+pub(crate) use scratch::Scratch;
 
 use crate::context::{Context, reclaim};
 use crate::error::Result;

@@ -4,10 +4,10 @@
 //! No one waits for the GPU while holding any of them, short of a launch into a full queue.
 
 use super::gate::Pass;
-use super::{Allocation, Region};
+use super::{Allocation, Handle, turns};
 use crate::base::slot::Borrowed;
 use crate::error::Result;
-use crate::stream::{Mode, Timeline, capture};
+use crate::stream::{Kind, Mode, Timeline, capture};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(crate) struct Uses<M = Arc<Allocation>>(SmallVec<[(M, bool); 4]>);
 pub(crate) trait Holder: Borrow<Arc<Allocation>> {}
 impl<M: Borrow<Arc<Allocation>>> Holder for M {}
 
-impl Borrow<Arc<Allocation>> for Borrowed<'_, Region> {
+impl Borrow<Arc<Allocation>> for Borrowed<'_, Handle> {
     #[inline]
     fn borrow(&self) -> &Arc<Allocation> {
         &self.memory
@@ -48,7 +48,7 @@ impl<M: Holder> Uses<M> {
     }
 
     #[inline]
-    fn iter(&self) -> impl Iterator<Item = (&Arc<Allocation>, bool)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<Allocation>, bool)> {
         self.0.iter().map(|(memory, write)| (memory.borrow(), *write))
     }
 }
@@ -85,6 +85,11 @@ fn order(
     let mode = stream.admit()?;
     match mode {
         Mode::Run => {
+            if stream.kind == Kind::Lane {
+                for (memory, _) in uses.iter().filter(|(memory, write)| *write && memory.is_users()) {
+                    turns::take(memory)?;
+                }
+            }
             let mut passes = SmallVec::<[(Pass, bool); 4]>::new();
             for (memory, write) in uses.iter() {
                 let mut pass = memory.gate.pass(write);

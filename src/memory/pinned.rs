@@ -1,6 +1,6 @@
 //! Pinned buffers.
 
-use super::{Allocation, Region};
+use super::{Allocation, Handle, Region};
 use crate::base::{slot::Slot, stats::Counter};
 use crate::context::Context;
 use crate::error::Result;
@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 
 /// Page-locked host memory, which the GPU reads and writes directly.
 pub struct PinnedBuffer {
-    pub(crate) region: Slot<Region>,
+    pub(crate) region: Slot<Handle>,
     nbytes: usize,
 }
 
@@ -30,11 +30,11 @@ fn for_host(region: &Region, write: bool) -> Result<()> {
 
 impl PinnedBuffer {
     pub(crate) fn of(region: Region) -> Arc<Self> {
-        Arc::new(Self { nbytes: region.nbytes, region: Slot::new("pinned buffer", region) })
+        Arc::new(Self { nbytes: region.nbytes, region: Slot::new("pinned buffer", Handle::new(region)) })
     }
 
     pub(super) fn region(&self) -> Result<Region> {
-        Region::in_slot(&self.region).map(|region| region.clone())
+        Handle::in_slot(&self.region).map(|handle| Region::clone(&handle))
     }
 
     /// A second handle on this view, which can be closed on its own.

@@ -65,7 +65,7 @@ fn staging(like: &Region, nbytes: usize) -> Result<Region> {
     Allocation::pinned(like.memory.context.clone(), nbytes, None).map(Region::whole)
 }
 
-pub(super) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Result<()> {
+pub(crate) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Result<()> {
     let target = target.room_for(data.len())?;
     let _active = stream.core.activate()?;
     if stream.admit()? == Mode::ForeignCapture {
@@ -86,7 +86,7 @@ pub(super) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Re
     Ok(())
 }
 
-pub(super) fn download(stream: &Arc<Timeline>, source: &Region, out: &mut [u8]) -> Result<()> {
+pub(crate) fn download(stream: &Arc<Timeline>, source: &Region, out: &mut [u8]) -> Result<()> {
     source.require_size("the buffer", out.len())?;
     let _active = stream.core.activate()?;
     stream.refuse_capture("a download")?;

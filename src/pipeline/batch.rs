@@ -5,7 +5,7 @@
 
 use super::call::{self, Caller, Finished, Started};
 use super::executor::{self, Share};
-use super::lane::Capture;
+use super::launch::Capture;
 use super::metrics::Arrival;
 use super::options::Options;
 use super::packing::{self, SMALLEST_STEP};

@@ -2,19 +2,22 @@
 
 use super::declaration::Declaration;
 use super::executor::Executor;
-use super::lane::{GraphCounters, LaneState, Program};
+use super::lane::LaneState;
 use super::metrics::Recorder;
 use super::options::{DEFAULT_BYTES, Options};
 use super::packing::{self, Packing};
 use super::planner::Planner;
+use super::program::{Body, Program};
 use super::scheduler::Scheduler;
 use super::serving::Pipeline;
 use super::spec::ArraySpec;
 use super::{plan, view::Lane};
 use crate::base::slot::Slot;
 use crate::context::Context;
+use crate::driver;
 use crate::error::{BodyError, Result, bail};
-use std::sync::{Arc, atomic::AtomicBool};
+use crate::stream::StreamRef;
+use std::sync::Arc;
 use std::time::Duration;
 
 const MAX_LANES: usize = 1024;
@@ -25,9 +28,12 @@ const MAX_BYTES: usize = 1 << 48;
 /// The options of a [`Pipeline`].
 #[must_use]
 pub struct PipelineBuilder<'a> {
-    context: &'a Context,
+    pub(crate) context: &'a Context,
     options: Options,
     declaration: Declaration,
+    /// These are none until the user chooses, since a model file has defaults of its own.
+    pub(crate) lanes: Option<usize>,
+    pub(crate) max_packed_requests: Option<usize>,
     max_input_bytes: Option<usize>,
     max_output_bytes: Option<usize>,
 }
@@ -51,40 +57,61 @@ impl Pipeline {
             max_output_bytes: DEFAULT_BYTES,
             graphs: true,
             max_graphs: 256,
+            max_graph_bytes: None,
             capture_on_demand: true,
             lane_timeout: None,
             max_packed_requests: 0,
             max_packed_rows: None,
             max_waiting: None,
             name: "pipeline".into(),
+            unbounded_bytes: DEFAULT_BYTES,
+            rounds_up: true,
         };
         let declaration = Declaration::default();
-        PipelineBuilder { context, options, declaration, max_input_bytes: None, max_output_bytes: None }
+        PipelineBuilder {
+            context,
+            options,
+            declaration,
+            lanes: None,
+            max_packed_requests: None,
+            max_input_bytes: None,
+            max_output_bytes: None,
+        }
     }
 }
 
 impl<'a> PipelineBuilder<'a> {
     setters! {
-        /// How many requests, or packs, can be in flight: 8 unless set, and at most 1024.
-        lanes: usize;
         /// Whether to use graphs. Without them the body runs for every request, so host values are not frozen.
         graphs: bool;
         /// How many graphs each lane keeps: 256 unless set, and at most 65,536.
         max_graphs: usize;
+        /// The most memory that all the graphs may hold for the body: a quarter of the device's unless set.
+        max_graph_bytes: Option<usize>;
         /// Whether a recurring shape is captured while serving. If not, only warming up makes graphs.
         capture_on_demand: bool;
         /// How long a caller waits for a lane before it gets an error: for ever unless set.
         lane_timeout: Option<Duration>;
-        /// How many requests may be packed end to end for one call of the body: 0, which is off, unless set.
-        ///
-        /// With declared arrays, separate callers share packs. Without them, only one `run_many` is packed.
-        max_packed_requests: usize;
         /// The most rows that a pack may have, which bounds its memory. Unless set, only the byte limits do.
         max_packed_rows: Option<usize>;
         /// How many calls may wait for a lane. One more gets an error at once. There is no limit unless set.
         max_waiting: Option<usize>;
         /// The name under which profilers and logs show the lanes' work.
         name: &str;
+    }
+
+    /// How many requests, or packs, can be in flight: 8 unless set, and at most 1024.
+    pub fn lanes(mut self, value: usize) -> Self {
+        self.lanes = Some(value);
+        self
+    }
+
+    /// How many requests may be packed end to end for one call of the body: 0, which is off, unless set.
+    ///
+    /// With declared arrays, separate callers share packs. Without them, only one `run_many` is packed.
+    pub fn max_packed_requests(mut self, value: usize) -> Self {
+        self.max_packed_requests = Some(value);
+        self
     }
 
     /// The most that the inputs of a request, or of a pack, may hold together.
@@ -130,35 +157,86 @@ impl<'a> PipelineBuilder<'a> {
     /// `body` enqueues one request's work on the lane's stream, with any CUDA library. It runs with the lane's
     /// context and stream current, and must depend only on the shapes: a graph repeats it, host values included.
     pub fn build(self, body: impl Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync + 'static) -> Result<Pipeline> {
-        let Self { context, mut options, mut declaration, max_input_bytes, max_output_bytes } = self;
+        self.build_for_streams(|_| Ok(MadeBody { body: Box::new(body), allows_graphs: true }))
+    }
+
+    /// Like `build`, for a body that must know the lanes' streams beforehand.
+    pub(crate) fn build_for_streams(
+        self,
+        make_body: impl FnOnce(Vec<StreamRef>) -> Result<MadeBody>,
+    ) -> Result<Pipeline> {
+        let Self { context, mut options, mut declaration, max_input_bytes, max_output_bytes, .. } = self;
+        options.lanes = self.lanes.unwrap_or(options.lanes);
+        options.max_packed_requests = self.max_packed_requests.unwrap_or(options.max_packed_requests);
         declaration.validate()?;
         options.max_input_bytes =
             max_input_bytes.unwrap_or_else(|| packing::default_byte_limit(&declaration.inputs, &declaration, &options));
-        options.max_output_bytes = max_output_bytes
-            .unwrap_or_else(|| packing::default_byte_limit(&declaration.outputs, &declaration, &options));
+        options.max_output_bytes = max_output_bytes.unwrap_or_else(|| {
+            let declared = packing::default_byte_limit(&declaration.outputs, &declaration, &options);
+            if declaration.outputs_are_hints { declared.max(options.unbounded_bytes) } else { declared }
+        });
         check_limits(&options)?;
         let packs_callers = !declaration.is_empty() && options.max_packed_requests > 0;
         let packing = if packs_callers { Some(Packing::new(&declaration, &options)?) } else { None };
 
         let context = context.shared.get()?;
+        context.core.check()?;
+        if options.max_graph_bytes.is_none() {
+            options.max_graph_bytes = Some(driver::context::device_memory(context.core.name.device)? / 4);
+        }
         let bytes = plan::capacities(&options, packing.as_ref().map_or(0, |packing| packing.max_rows));
         let lanes = (0..options.lanes).map(|index| LaneState::new(&context, index, &options, bytes).map(Box::new));
-        let lanes = lanes.collect::<Result<_>>()?;
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let MadeBody { body, allows_graphs } = make_body(lanes.iter().map(|lane| lane.stream.clone()).collect())?;
+        options.graphs &= allows_graphs;
         let lane_bytes = options.lanes * (bytes.0 + bytes.1);
         let label = format!("{}, {} lanes", options.name, options.lanes);
         let declaration = Arc::new(declaration);
         let executor = Executor {
             planner: Planner { context, declaration: declaration.clone(), packing },
-            program: Program {
-                body: Box::new(body),
-                options,
-                counters: GraphCounters::default(),
-                verified: AtomicBool::new(false),
-            },
+            program: Program::new(body, options),
         };
         let metrics = Arc::new(Recorder::new());
         let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes, metrics.clone())?);
         Ok(Pipeline { scheduler, declaration, metrics, lane_bytes, label })
+    }
+}
+
+pub(crate) struct MadeBody {
+    pub(crate) body: Box<Body>,
+    pub(crate) allows_graphs: bool,
+}
+
+/// What a model file settles about its pipeline, beyond what users can choose.
+#[cfg(feature = "onnx")]
+pub(crate) struct ModelSettings {
+    pub(crate) outputs_are_hints: bool,
+    pub(crate) rounds_up: bool,
+    pub(crate) unbounded_bytes: usize,
+    pub(crate) default_packed_rows: Option<usize>,
+}
+
+#[cfg(feature = "onnx")]
+impl PipelineBuilder<'_> {
+    pub(crate) fn declares_arrays(&self) -> bool {
+        !self.declaration.inputs.is_empty() || !self.declaration.outputs.is_empty()
+    }
+
+    pub(crate) fn wants_graphs(&self) -> bool {
+        self.options.graphs
+    }
+
+    /// The smallest and the largest size that have been set for an axis.
+    pub(crate) fn size_limits(&self, axis: &str) -> (Option<usize>, Option<usize>) {
+        (self.declaration.min_sizes.get(axis).copied(), self.declaration.max_sizes.get(axis).copied())
+    }
+
+    pub(crate) fn with_model_settings(mut self, settings: ModelSettings) -> Self {
+        self.declaration.outputs_are_hints = settings.outputs_are_hints;
+        self.options.rounds_up = settings.rounds_up;
+        self.options.unbounded_bytes = settings.unbounded_bytes;
+        self.options.max_packed_rows = self.options.max_packed_rows.or(settings.default_packed_rows);
+        self
     }
 }
 

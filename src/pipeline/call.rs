@@ -29,6 +29,7 @@ pub(super) enum Caller {
 }
 
 /// A run that a caller has started on a lane of its own.
+#[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(super) enum Started<'a> {
     Held(HeldLane, Run, Arrival),
     /// The core has taken it over.
@@ -36,6 +37,7 @@ pub(super) enum Started<'a> {
 }
 
 /// The results of one request.
+#[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(super) enum Finished {
     /// A blocking caller reads them from the lane, which saves a copy.
     OnLane(HeldLane, Run),

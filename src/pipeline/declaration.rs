@@ -23,6 +23,8 @@ pub(super) struct Declaration {
     pub(super) inputs: Vec<ArraySpec>,
     /// With none, a request or the body says what they are.
     pub(super) outputs: Vec<ArraySpec>,
+    /// Whether the shapes of `outputs` only inform callers, and the body always says the real ones.
+    pub(super) outputs_are_hints: bool,
     pub(super) min_sizes: BTreeMap<String, usize>,
     pub(super) max_sizes: BTreeMap<String, usize>,
     /// Filled in by `validate`.
@@ -117,6 +119,11 @@ impl Declaration {
         spec.element == layout.element
             && spec.shape.len() == layout.shape.len()
             && spec.shape.iter().zip(&layout.shape).all(agrees)
+    }
+
+    /// The declared outputs that results must match.
+    pub(super) fn binding_outputs(&self) -> &[ArraySpec] {
+        if self.outputs_are_hints { &[] } else { &self.outputs }
     }
 
     pub(super) fn output_name(&self, index: usize) -> String {
@@ -216,7 +223,7 @@ impl Declaration {
                 wanted.len()
             );
         }
-        for (spec, wanted) in self.outputs.iter().zip(wanted) {
+        for (spec, wanted) in self.binding_outputs().iter().zip(wanted) {
             if let Some(result) = self.layout(spec, sizes) {
                 check_result(&spec.name, &result, wanted)?;
             }

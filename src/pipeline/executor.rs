@@ -3,10 +3,12 @@
 
 use super::copier::Copier;
 use super::declaration::{self, Sizes};
-use super::lane::{Capture, LaneState, Program};
+use super::lane::LaneState;
+use super::launch::Capture;
 use super::metrics::RunSummary;
 use super::plan::Plan;
 use super::planner::Planner;
+use super::program::Program;
 use super::request::{Output, Place, Request, Source};
 use super::spec::{ArraySpec, ValueRange};
 use crate::base::layout::Layout;
@@ -210,7 +212,7 @@ impl Executor {
             return complain(format!("it gave {} outputs, but {} are declared", said.len(), declaration.outputs.len()));
         }
         let sizes = self.sizes_in(plan);
-        for (spec, layout) in declaration.outputs.iter().zip(said) {
+        for (spec, layout) in declaration.binding_outputs().iter().zip(said) {
             let mut own = layout.clone();
             let has_slots = packing.as_ref().is_some_and(|packing| !packing.has_rows(declaration, spec));
             let slots_agree = !has_slots || (!own.shape.is_empty() && own.shape.remove(0) == plan.slots());

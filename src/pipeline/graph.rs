@@ -1,34 +1,128 @@
-//! A captured request, with everything of ours that it uses.
+//! A captured request, with everything of ours that it uses, and the check that it is still right to replay.
 
+use super::foreign_memory::ForeignMemory;
 use crate::base::stats::{Count, Counter};
 use crate::context::{Core, reclaim::Pace};
-use crate::driver::stream::RawGraphExec;
+use crate::driver::stream::{RawGraph, RawGraphExec};
 use crate::error::Result;
-use crate::memory::Allocation;
 use crate::memory::ordering::{self, Uses};
-use crate::stream::{Timeline, capture::Captured};
+use crate::memory::{Allocation, Scratch};
+use crate::stream::{Timeline, capture::Kept};
+use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::{any::Any, sync::Arc};
+
+/// Lets a body's helper say, at any later time, that a graph must be captured again.
+#[derive(Clone, Default)]
+pub struct GraphSwitch(Arc<AtomicBool>);
+
+impl GraphSwitch {
+    #[cfg(feature = "ffi")]
+    #[allow(missing_docs)]
+    pub fn discard(&self) {
+        self.0.store(true, Release);
+    }
+
+    pub(super) fn is_discarded(&self) -> bool {
+        self.0.load(Acquire)
+    }
+}
+
+/// What a graph points at.
+pub(super) struct Dependencies {
+    pub(super) uses: Uses,
+    modules: Vec<Arc<dyn Any + Send + Sync>>,
+    /// The user's buffers, each with its count of releases at the capture.
+    buffers: Vec<(Arc<Allocation>, usize)>,
+    /// Those of the user's buffers that it writes.
+    written: Vec<Arc<Allocation>>,
+    /// Scratch and staging, which only graphs hold.
+    pub(super) private: Vec<Arc<Allocation>>,
+    pub(super) foreign: ForeignMemory,
+    switch: GraphSwitch,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Validity {
+    Valid,
+    /// The graph still has the buffer's memory, but the body may now use another.
+    BufferClosed,
+    Invalid,
+}
+
+impl Dependencies {
+    pub(super) fn new(kept: Vec<Kept>, lane_memory: &Uses, scratch: &Scratch, switch: GraphSwitch) -> Self {
+        let mut uses = Uses::of([]);
+        let mut modules: Vec<Arc<dyn Any + Send + Sync>> = Vec::new();
+        for (object, write) in kept {
+            match object.downcast::<Allocation>() {
+                Ok(memory) => uses.add(memory, write),
+                Err(module) if modules.iter().any(|known| Arc::ptr_eq(known, &module)) => {}
+                Err(module) => modules.push(module),
+            }
+        }
+        let mut buffers = Vec::new();
+        let mut written = Vec::new();
+        let mut private = Vec::new();
+        for (memory, write) in uses.iter() {
+            if lane_memory.holders().any(|own| Arc::ptr_eq(own, memory)) {
+                continue;
+            }
+            if !memory.is_users() || scratch.contains(memory) {
+                private.push(memory.clone());
+                continue;
+            }
+            // An array of another library is borrowed for just one launch, so its release means nothing.
+            if !memory.is_borrowed() || memory.handles.any_open() {
+                let releases = if memory.handles.any_open() { memory.handles.releases() } else { 0 };
+                buffers.push((memory.clone(), releases));
+            }
+            if write {
+                written.push(memory.clone());
+            }
+        }
+        Self { uses, modules, buffers, written, private, foreign: ForeignMemory::default(), switch }
+    }
+
+    /// The context must be current.
+    pub(super) fn validity(&self) -> Result<Validity> {
+        if self.switch.is_discarded() || !self.foreign.is_intact()? {
+            return Ok(Validity::Invalid);
+        }
+        if self.buffers.iter().any(|(memory, releases)| memory.handles.releases() != *releases) {
+            return Ok(Validity::BufferClosed);
+        }
+        Ok(Validity::Valid)
+    }
+
+    /// From now on, only a further release counts as closing a buffer.
+    pub(super) fn accept_closed_buffers(&mut self) {
+        for (memory, releases) in &mut self.buffers {
+            *releases = memory.handles.releases();
+        }
+    }
+
+    pub(super) fn writes_users_memory(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    /// Whether a replay would have to wait for another lane's body.
+    pub(super) fn must_wait_for_turn(&self) -> bool {
+        !self.written.iter().all(|memory| memory.is_turn_free())
+    }
+}
 
 pub(super) struct Graph {
     core: Arc<Core>,
     exec: RawGraphExec,
-    uses: Uses,
-    modules: Vec<Arc<dyn Any + Send + Sync>>,
+    pub(super) dependencies: Dependencies,
     count: Option<Count>,
 }
 
 impl Graph {
     /// The stream's context must be current.
-    pub(super) fn new(mut captured: Captured, stream: &Timeline) -> Result<Self> {
-        let (exec, count) = (captured.graph.instantiate()?, Some(Counter::Graphs.hold(1)));
-        let mut graph = Self { core: stream.core.clone(), exec, uses: Uses::of([]), modules: Vec::new(), count };
-        for (object, write) in captured.kept.drain(..) {
-            match object.downcast::<Allocation>() {
-                Ok(memory) => graph.uses.add(memory, write),
-                Err(module) if graph.modules.iter().any(|known| Arc::ptr_eq(known, &module)) => {}
-                Err(module) => graph.modules.push(module),
-            }
-        }
+    pub(super) fn new(captured: RawGraph, dependencies: Dependencies, stream: &Timeline) -> Result<Self> {
+        let exec = captured.instantiate()?;
+        let graph = Self { core: stream.core.clone(), exec, dependencies, count: Some(Counter::Graphs.hold(1)) };
         exec.upload(stream.raw)?;
         Ok(graph)
     }
@@ -36,14 +130,16 @@ impl Graph {
     /// The stream's context must be current.
     pub(super) fn replay(&self, stream: &Arc<Timeline>) -> Result<()> {
         // SAFETY: the graph holds our objects that it uses, and the noted uses hold their memory after that.
-        // Other libraries' objects are the body's word.
-        ordering::submit(stream, &self.uses, || Ok(unsafe { self.exec.launch(stream.raw) }?)).map(drop)
+        // Other libraries' objects are the body's word, which `validity` checks as far as it can.
+        let launch = || Ok(unsafe { self.exec.launch(stream.raw) }?);
+        ordering::submit(stream, &self.dependencies.uses, launch).map(drop)
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let (exec, held) = (self.exec, (self.count.take(), std::mem::take(&mut self.modules)));
+        let exec = self.exec;
+        let held = (self.count.take(), std::mem::take(&mut self.dependencies.modules));
         // SAFETY: this value owned it.
         self.core.destroy_later(Pace::Prompt, "destroying a graph", held, move || unsafe { exec.destroy() });
     }

@@ -9,10 +9,21 @@ use std::hash::Hash;
 
 /// How many shapes are counted for each graph that may be kept.
 const SHAPES_PER_GRAPH: usize = 16;
+/// Up to this many shapes, each is captured as soon as it recurs.
+const FEW_SHAPES: usize = 32;
+/// With this many captures that have never been used, a shape that recurs once is no longer enough.
+const MANY_UNUSED: usize = 64;
+/// Where shapes seldom recur, one is captured only at this use, so that captures do not cost more than they save.
+const USES_WHEN_WARY: u32 = 8;
+const NEVER: u32 = u32::MAX;
 
 struct Entry<G> {
     seen: u32,
     graph: Option<G>,
+    /// The uses since it was last captured.
+    uses_of_graph: u32,
+    /// Whether it had a graph that went stale, and so gets another without earning it again.
+    is_owed: bool,
     failures: u32,
     /// How many more uses must pass before the next attempt to capture.
     cooling: u32,
@@ -25,11 +36,31 @@ pub(super) struct GraphCache<K, G> {
     /// No graph's count is below this.
     floor: u32,
     since_halving: usize,
+    /// The uses, and those of them that were of a new shape. Both fade with the counts.
+    all_uses: usize,
+    first_uses: usize,
+    unused_captures: usize,
+}
+
+impl<G> Entry<G> {
+    fn cool_down(&mut self) {
+        self.cooling = 1 << (2 * self.failures).min(16);
+        self.failures = self.failures.saturating_add(1).min(8);
+    }
 }
 
 impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { entries: FxHashMap::default(), capacity, graphs: 0, floor: 0, since_halving: 0 }
+        Self {
+            entries: FxHashMap::default(),
+            capacity,
+            graphs: 0,
+            floor: 0,
+            since_halving: 0,
+            all_uses: 0,
+            first_uses: 0,
+            unused_captures: 0,
+        }
     }
 
     fn max_entries(&self) -> usize {
@@ -43,17 +74,39 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
         if self.since_halving >= self.max_entries() * if crowded { 1 } else { 4 } {
             self.halve();
         }
-        if !crowded && !self.entries.contains_key(key) {
-            self.entry(key);
+        self.all_uses += 1;
+        if !self.entries.contains_key(key) {
+            self.first_uses += 1;
+            if !crowded {
+                self.entry(key);
+            }
         }
         let entry = self.entries.get_mut(key)?;
         entry.seen = entry.seen.saturating_add(1);
         entry.cooling = entry.cooling.saturating_sub(1);
+        if entry.graph.is_some() {
+            if entry.uses_of_graph == 0 {
+                self.unused_captures = self.unused_captures.saturating_sub(1);
+            }
+            entry.uses_of_graph = entry.uses_of_graph.saturating_add(1);
+        }
         entry.graph.as_ref()
     }
 
+    pub(super) fn get(&self, key: &K) -> Option<&G> {
+        self.entries.get(key)?.graph.as_ref()
+    }
+
+    pub(super) fn get_mut(&mut self, key: &K) -> Option<&mut G> {
+        self.entries.get_mut(key)?.graph.as_mut()
+    }
+
+    pub(super) fn graphs(&self) -> impl Iterator<Item = &G> {
+        self.entries.values().filter_map(|entry| entry.graph.as_ref())
+    }
+
     pub(super) fn has_graph(&self, key: &K) -> bool {
-        self.entries.get(key).is_some_and(|entry| entry.graph.is_some())
+        self.get(key).is_some()
     }
 
     pub(super) fn uses(&self, key: &K) -> u32 {
@@ -65,7 +118,8 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
     }
 
     fn entry(&mut self, key: &K) -> &mut Entry<G> {
-        self.entries.entry(key.clone()).or_insert(Entry { seen: 0, graph: None, failures: 0, cooling: 0 })
+        let new = Entry { seen: 0, graph: None, uses_of_graph: 0, is_owed: false, failures: 0, cooling: 0 };
+        self.entries.entry(key.clone()).or_insert(new)
     }
 
     fn halve(&mut self) {
@@ -73,11 +127,19 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
             entry.seen /= 2;
             entry.seen > 0 || entry.graph.is_some()
         });
-        (self.floor, self.since_halving) = (0, 0);
+        self.floor = 0;
+        self.since_halving = 0;
+        self.all_uses /= 2;
+        self.first_uses /= 2;
+        self.unused_captures /= 2;
     }
 
     fn rarest(&mut self) -> Option<&mut Entry<G>> {
         self.entries.values_mut().filter(|entry| entry.graph.is_some()).min_by_key(|entry| entry.seen)
+    }
+
+    pub(super) fn is_owed(&self, key: &K) -> bool {
+        self.has_room() && self.entries.get(key).is_some_and(|entry| entry.is_owed && entry.cooling == 0)
     }
 
     /// Whether a shape that has no graph has earned one.
@@ -86,7 +148,9 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
             return false;
         };
         if self.has_room() {
-            return seen >= 2;
+            let shapes_recur = self.entries.len() <= FEW_SHAPES || self.first_uses * 2 <= self.all_uses;
+            let is_wary = !shapes_recur || self.unused_captures >= MANY_UNUSED;
+            return seen >= if is_wary { USES_WHEN_WARY } else { 2 };
         }
         let beats = |rival: u32| seen >= rival.saturating_mul(2).saturating_add(8);
         if beats(self.floor) {
@@ -100,19 +164,68 @@ impl<K: Clone + Eq + Hash, G> GraphCache<K, G> {
         if self.capacity == 0 {
             return Some(graph);
         }
-        let evicted = (self.graphs == self.capacity).then(|| self.rarest()?.graph.take()).flatten();
+        let evicted = if self.has_room() { None } else { self.rarest().and_then(|entry| entry.graph.take()) };
         self.graphs += usize::from(evicted.is_none());
+        self.unused_captures += 1;
         self.floor = 0;
         let entry = self.entry(key);
-        (entry.graph, entry.failures) = (Some(graph), 0);
+        entry.graph = Some(graph);
+        entry.uses_of_graph = 0;
+        entry.is_owed = false;
         evicted
     }
 
+    pub(super) fn take(&mut self, key: &K) -> Option<G> {
+        let graph = self.entries.get_mut(key)?.graph.take()?;
+        self.graphs -= 1;
+        Some(graph)
+    }
+
+    /// Undoes a `take`.
+    pub(super) fn put_back(&mut self, key: &K, graph: G) {
+        self.entry(key).graph = Some(graph);
+        self.graphs += 1;
+    }
+
+    /// Drops a graph that its present use has found stale. Attempts thin out if graphs keep going stale unused.
+    pub(super) fn discard(&mut self, key: &K) {
+        self.take(key);
+        let entry = self.entry(key);
+        entry.is_owed = true;
+        if entry.uses_of_graph > 1 {
+            entry.failures = 0;
+        } else if entry.failures == 0 {
+            entry.failures = 1;
+        } else {
+            entry.cool_down();
+        }
+    }
+
+    /// Returns how many there were. Shapes that were refused get another chance too.
+    pub(super) fn discard_all(&mut self) -> usize {
+        for entry in self.entries.values_mut() {
+            entry.is_owed |= entry.graph.take().is_some();
+            entry.cooling = 0;
+        }
+        self.unused_captures = 0;
+        std::mem::take(&mut self.graphs)
+    }
+
     /// A neighbour may have spoiled the capture, or the body may never allow one, so attempts thin out.
-    pub(super) fn note_failure(&mut self, key: &K) {
+    ///
+    /// Returns how many have failed.
+    pub(super) fn note_failure(&mut self, key: &K) -> u32 {
+        let Some(entry) = self.entries.get_mut(key) else { return 1 };
+        self.unused_captures += usize::from(entry.failures == 0);
+        entry.cool_down();
+        entry.failures
+    }
+
+    /// The shape is not captured again, except by warming up.
+    pub(super) fn refuse(&mut self, key: &K) {
         if let Some(entry) = self.entries.get_mut(key) {
-            entry.cooling = 1 << (2 * entry.failures).min(16);
-            entry.failures = entry.failures.saturating_add(1).min(8);
+            entry.cooling = NEVER;
+            self.unused_captures += 1;
         }
     }
 }
@@ -141,6 +254,15 @@ mod tests {
         let (mut cache, mut random) = (GraphCache::new(256), fastrand::Rng::with_seed(1));
         let (hits, captures) = serve(&mut cache, (0..500_000).map(|_| random.u32(..2560)));
         assert!(hits > 45_000 && captures < hits / 20, "{hits} hits, {captures} captures");
+    }
+
+    #[test]
+    fn shapes_that_seldom_recur_are_hardly_captured() {
+        let (mut cache, mut random) = (GraphCache::new(256), fastrand::Rng::with_seed(1));
+        let (_, captures) = serve(&mut cache, (0..2000).map(|_| random.u32(..2000)));
+        assert!(captures <= 2, "{captures} captures");
+        let (_, captures) = serve(&mut GraphCache::new(256), (0..2000).map(|i| i / 2));
+        assert_eq!(captures, super::MANY_UNUSED);
     }
 
     #[test]

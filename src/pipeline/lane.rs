@@ -1,54 +1,28 @@
-//! A lane: its stream, memory and graphs, and the two ways in which it runs a plan.
+//! A lane: its stream, memory and graphs, one call of the body on it, and waiting for its work.
 
-use super::copier::{Copier, LARGEST_KERNEL_COPY, LaneMemory, Signals, WORD};
+use super::capture_lock::DirectRun;
+use super::copier::{Copier, LaneMemory, Signals, WORD};
 use super::graph::Graph;
 use super::graph_cache::GraphCache;
 use super::options::Options;
 use super::plan::Plan;
+use super::program::Program;
 use super::queue::Numbered;
-use super::view::{Lane, Parts, Purpose};
-use crate::base::{profile, stats::Counter, wait};
+use super::view::{GraphNotes, Lane, Parts, Purpose};
+use crate::base::wait;
 use crate::context::{ContextGuard, Shared};
-use crate::error::{BodyError, CudaError, Result, bail};
+use crate::error::{BodyError, CudaError, Result};
 use crate::memory::ordering::{self, Uses};
-use crate::memory::{Allocation, Region, transfer};
-use crate::stream::{StreamGuard, StreamRef, StreamSet, Timeline, capture};
-use parking_lot::Mutex;
+use crate::memory::turns::{Turns, Writer};
+use crate::memory::{Allocation, Region, Scratch, transfer};
+use crate::stream::capture::{self, Observed};
+use crate::stream::{StreamGuard, StreamRef, StreamSet, Timeline};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// How often a poll goes beyond the flag to the driver, which alone can tell of a fault.
 const FAULT_CHECK_PERIOD: Duration = Duration::from_millis(2);
-
-pub(super) type Body = dyn Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync;
-
-/// What all the lanes of a pipeline run, and what they have learnt of it.
-pub(super) struct Program {
-    pub(super) body: Box<Body>,
-    pub(super) options: Options,
-    pub(super) counters: GraphCounters,
-    /// Whether the body has been seen to put work on its lane's stream.
-    pub(super) verified: AtomicBool,
-}
-
-#[derive(Default)]
-pub(super) struct GraphCounters {
-    pub(super) hits: AtomicUsize,
-    pub(super) misses: AtomicUsize,
-    pub(super) captures: AtomicUsize,
-    pub(super) failed_captures: AtomicUsize,
-    pub(super) evictions: AtomicUsize,
-    pub(super) last_failure: Mutex<Option<String>>,
-}
-
-/// When a plan that has no graph gets one.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Capture {
-    OnceItRecurs,
-    Now,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -62,17 +36,30 @@ pub(super) enum Phase {
 }
 
 pub(super) struct CapturedPlan {
-    graph: Graph,
+    pub(super) graph: Graph,
     /// The plan with its outputs, if the body had to say what they are.
-    completed_plan: Option<Plan>,
+    pub(super) completed_plan: Option<Plan>,
+    pub(super) trust: Trust,
+}
+
+/// Whether a graph is known to hold all of the body's work.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trust {
+    Full,
+    /// It has yet to be compared with a direct run, on inputs other than those with this digest.
+    Unchecked {
+        digest: Option<u64>,
+    },
 }
 
 /// What one call of the body left on the stream.
-struct Enqueued {
-    completed_plan: Option<Plan>,
-    /// Whether the SDK saw the body put work there.
-    seen_work: bool,
-    own_operations: usize,
+pub(super) struct Enqueued {
+    pub(super) completed_plan: Option<Plan>,
+    /// The operations that the SDK saw the body put there.
+    pub(super) body_operations: usize,
+    /// The copies in and out.
+    pub(super) own_operations: usize,
+    pub(super) notes: GraphNotes,
 }
 
 /// Tells when a lane's run has finished, without holding the lane.
@@ -102,10 +89,21 @@ pub(super) struct LaneState {
     pub(super) memory: LaneMemory,
     pub(super) phase: Phase,
     pub(super) graphs: GraphCache<Plan, CapturedPlan>,
+    pub(super) scratch: Scratch,
+    /// What another library holds for the graphs.
+    pub(super) foreign_graph_bytes: usize,
+    /// The program's generation in which the graphs were made.
+    pub(super) generation: usize,
+    /// Whether the next start has been found to be a replay, and is on a thread that must not call the body.
+    pub(super) is_committed_to_replay: bool,
+    /// Whether the body's latest call used a buffer that was closed.
+    pub(super) met_closed_buffer: bool,
+    /// Why the body's latest call refused a graph, if it then stopped the capture by failing.
+    pub(super) refusal_by_failed_body: Option<String>,
     /// How much of the device's input may hold earlier requests' data. See Note [No stale data].
     pub(super) used_input_bytes: usize,
     /// How much of that the device knows of, and so will zero by itself.
-    noted_input_bytes: usize,
+    pub(super) noted_input_bytes: usize,
     /// All of the lane's memory, since other libraries' kernels touch it unseen between the two copies.
     pub(super) uses: Uses,
 }
@@ -141,8 +139,22 @@ impl LaneState {
             (memory.host_output.memory.clone(), true),
             (memory.signals.0.clone(), true),
         ]);
-        let graphs = GraphCache::new(options.max_graphs);
-        Ok(Self { index, stream, memory, phase: Phase::Fresh, graphs, used_input_bytes: 0, noted_input_bytes: 0, uses })
+        Ok(Self {
+            index,
+            stream,
+            memory,
+            phase: Phase::Fresh,
+            graphs: GraphCache::new(options.max_graphs),
+            scratch: Scratch::default(),
+            foreign_graph_bytes: 0,
+            generation: 0,
+            is_committed_to_replay: false,
+            met_closed_buffer: false,
+            refusal_by_failed_body: None,
+            used_input_bytes: 0,
+            noted_input_bytes: 0,
+            uses,
+        })
     }
 
     pub(super) fn parts(&self) -> Parts {
@@ -158,58 +170,25 @@ impl LaneState {
         Ok(())
     }
 
-    /// Enqueues a plan, and completes it if the body says what its outputs are. Nothing may be in flight.
-    pub(super) fn start(&mut self, program: &Program, plan: &mut Plan, capture: Capture) -> Result<()> {
-        let _range = profile::Range::begin(|| format!("{} lane {}", program.options.name, self.index));
-        self.mark_broken();
-        let _active = self.stream.core.activate()?;
-        self.memory.signals.set_done(plan.is_vacuous());
-        if !plan.is_vacuous() {
-            let bytes_in = plan.bytes_in();
-            if self.used_input_bytes > self.noted_input_bytes.min(bytes_in + LARGEST_KERNEL_COPY) {
-                self.clear_input_from(bytes_in)?;
-            }
-            // The tail counts as zeroed only once the run is surely on its way.
-            self.used_input_bytes = self.used_input_bytes.max(bytes_in);
-            self.noted_input_bytes = 0;
-            if let Some(completed_plan) = self.replay_or_call_body(program, plan, capture)? {
-                *plan = completed_plan;
-            }
-            self.used_input_bytes = bytes_in;
-            self.noted_input_bytes = bytes_in;
-        }
-        self.phase = Phase::Running;
-        Ok(())
+    pub(super) fn writer(&self, program: &Program) -> Writer {
+        Writer { pipeline: program.id, lane: self.index }
     }
 
-    fn replay_or_call_body(&mut self, program: &Program, plan: &Plan, capture: Capture) -> Result<Option<Plan>> {
-        let Program { options, counters, verified, .. } = program;
-        if options.graphs
-            && let Some(captured) = self.graphs.record_use(plan)
-        {
-            counters.hits.fetch_add(1, Relaxed);
-            Counter::GraphHits.add(1);
-            captured.graph.replay(&self.stream)?;
-            return Ok(captured.completed_plan.clone());
+    /// Enqueues a plan by calling the body. The context must be current.
+    pub(super) fn run_directly(&mut self, program: &Program, plan: &Plan) -> Result<Enqueued> {
+        let _no_captures = DirectRun::begin()?;
+        let turns = Turns::begin(self.writer(program));
+        let enqueued = self.enqueue(program, plan, Purpose::Run);
+        if let Some(nbytes) = turns.end() {
+            program.warn_of_shared_buffer(nbytes);
         }
-        counters.misses.fetch_add(1, Relaxed);
-        Counter::GraphMisses.add(1);
-        let enqueued = self.enqueue(program, plan, Purpose::Run)?;
-        if enqueued.seen_work {
-            verified.store(true, Relaxed);
-        }
-        // Only a capture shows whether another library's work went to this stream, so the first one is not put off.
-        let is_due = options.capture_on_demand && (!verified.load(Relaxed) || self.graphs.deserves_graph(plan));
-        // Libraries allocate and tune on a thread's first sight of a shape, so a capture always follows a direct run.
-        if options.graphs && (capture == Capture::Now || is_due) {
-            self.keep_graph(program, plan)?;
-        }
-        Ok(enqueued.completed_plan)
+        enqueued
     }
 
     /// Enqueues the copy in, the body's work, the copy out and the signal.
-    fn enqueue(&self, program: &Program, plan: &Plan, purpose: Purpose) -> Result<Enqueued> {
-        let copier = self.stream.context.part::<Copier>()?;
+    pub(super) fn enqueue(&mut self, program: &Program, plan: &Plan, purpose: Purpose) -> Result<Enqueued> {
+        let context = self.stream.context.clone();
+        let copier = context.part::<Copier>()?;
         let mut own_operations = 0;
         ordering::submit(&self.stream, &self.uses, || {
             // SAFETY: `uses` covers the lane's memory, and `start` made the context current.
@@ -218,7 +197,7 @@ impl LaneState {
             Ok(())
         })?;
         let view = Lane::new(self.index, self.parts(), plan, purpose, program.options.max_output_bytes);
-        let seen_work = self.call_body(program, &view)?;
+        let body_operations = self.call_guarded(program, &view)?.operations;
         // The body may have been the one to reset the context.
         self.stream.core.check()?;
         let full_plan = view.full_plan()?;
@@ -228,16 +207,16 @@ impl LaneState {
                 unsafe { copier.copy_out(&self.memory, full_plan.bytes_out(), plan.bytes_in(), self.stream.raw) }?;
             Ok(())
         })?;
+        let notes = std::mem::take(&mut *view.notes.lock());
         if plan.has_outputs {
-            return Ok(Enqueued { completed_plan: None, seen_work, own_operations });
+            return Ok(Enqueued { completed_plan: None, body_operations, own_operations, notes });
         }
         // `set_output_layouts` zeroed the outputs.
         own_operations += usize::from(full_plan.output_bytes() > 0);
-        Ok(Enqueued { completed_plan: Some(full_plan.clone()), seen_work, own_operations })
+        Ok(Enqueued { completed_plan: Some(full_plan.clone()), body_operations, own_operations, notes })
     }
 
-    /// Returns whether the SDK saw it put work on the stream.
-    fn call_body(&self, program: &Program, view: &Arc<Lane>) -> Result<bool> {
+    fn call_guarded(&mut self, program: &Program, view: &Arc<Lane>) -> Result<Observed> {
         let guard = StreamGuard::new(ContextGuard::enter(&self.stream.context)?, self.stream.clone())?;
         let body = || catch_unwind(AssertUnwindSafe(|| (program.body)(view)));
         let confine = |stream| {
@@ -245,59 +224,28 @@ impl LaneState {
             self.memory.output.memory.confine(stream);
         };
         confine(program.options.graphs.then_some(&**self.stream));
-        let (outcome, seen_work) = capture::watch_body(&self.stream, program.options.graphs, body);
+        let (outcome, observed) = capture::watch_body(&self.stream, program.options.graphs, body);
         confine(None);
         view.close();
         guard.end_with_inner_scopes();
+        self.met_closed_buffer = observed.met_closed_buffer;
+        self.refusal_by_failed_body = None;
         let error: BodyError = match outcome {
-            Ok(Ok(())) => return Ok(seen_work),
+            Ok(Ok(())) => return Ok(observed),
             Ok(Err(error)) => error,
             Err(panic) => {
                 let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
                 format!("it panicked: {}", text.unwrap_or("no message")).into()
             }
         };
-        // The SDK's own errors keep their type, so that a fault inside a body is still seen to be fatal.
-        Err(error.downcast().map_or_else(|other| CudaError::Body(other.into()), |own| *own))
-    }
-
-    /// The request has already been served, so a failure to capture is only counted, unless it shows a real fault.
-    fn keep_graph(&mut self, program: &Program, plan: &Plan) -> Result<()> {
-        let counters = &program.counters;
-        match self.capture(program, plan) {
-            Ok(captured) => {
-                counters.captures.fetch_add(1, Relaxed);
-                if self.graphs.insert(plan, captured).is_some() {
-                    counters.evictions.fetch_add(1, Relaxed);
-                }
-            }
-            Err(error) if matches!(error, CudaError::WrongStream(_)) || error.is_interruption() => {
-                program.verified.store(false, Relaxed);
-                return Err(error);
-            }
-            Err(error) => {
-                self.stream.core.check()?;
-                self.graphs.note_failure(plan);
-                counters.failed_captures.fetch_add(1, Relaxed);
-                *counters.last_failure.lock() = Some(error.to_string());
-            }
+        self.refusal_by_failed_body = view.notes.lock().refusal.take();
+        // The SDK's own errors keep their type.
+        let error = error.downcast().map_or_else(|other| CudaError::Body(other.into()), |own| *own);
+        // Another library may have met a fault first, and reported it in its own way.
+        match self.stream.core.probe() {
+            Err(fault @ CudaError::Fatal(_)) if !error.is_interruption() => Err(fault),
+            _ => Err(error),
         }
-        program.verified.store(true, Relaxed);
-        Ok(())
-    }
-
-    fn capture(&self, program: &Program, plan: &Plan) -> Result<CapturedPlan> {
-        let recording = self.stream.begin_capture()?;
-        let enqueued = self.enqueue(program, plan, Purpose::Capture)?;
-        let captured = recording.finish()?;
-        if captured.graph.node_count()? <= enqueued.own_operations {
-            bail!(
-                WrongStream,
-                "the pipeline's body put no work on its lane's stream, so its results would be stale: enqueue all of \
-                 it on lane.stream"
-            );
-        }
-        Ok(CapturedPlan { graph: Graph::new(captured, &self.stream)?, completed_plan: enqueued.completed_plan })
     }
 
     /// Says that work may be in flight which will not set the flag.

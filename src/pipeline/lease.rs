@@ -4,7 +4,8 @@
 //! can outlive the lease, and must then neither show nor change the next caller's data.
 
 use super::executor;
-use super::lane::{Capture, Phase};
+use super::lane::Phase;
+use super::launch::Capture;
 use super::plan::{Plan, Signature};
 use super::planner::Placement;
 use super::request::{Input, Request, Source};

@@ -6,11 +6,12 @@
 //! waiting     a caller's futures, which cancel when they are dropped
 //! scheduler   starts packs, delivers them, and gives lanes back to the `queue`
 //! executor    gathers and scatters, in the plan that the `planner` chose
-//! lane        replays a graph, or calls the body
+//! launch      replays a graph, or has the `lane` call the body and perhaps captures that
 //! ```
 //!
 //! Each module uses only those declared before it.
 
+mod capture_lock;
 mod options;
 mod queue;
 mod request;
@@ -18,6 +19,7 @@ mod spec;
 mod workers;
 
 mod copier;
+mod foreign_memory;
 mod graph;
 mod graph_cache;
 mod holders;
@@ -27,8 +29,14 @@ mod plan;
 mod declaration;
 mod view;
 
-mod lane;
 mod packing;
+mod program;
+
+mod lane;
+
+mod replay_check;
+
+mod launch;
 
 mod planner;
 
@@ -53,6 +61,12 @@ mod builder;
 
 pub use batch::Batch;
 pub use builder::PipelineBuilder;
+#[cfg(feature = "onnx")]
+pub(crate) use builder::{MadeBody, ModelSettings};
+#[cfg(feature = "onnx")]
+pub(crate) use capture_lock::DirectRun;
+#[cfg(feature = "ffi")]
+pub use graph::GraphSwitch;
 pub use lease::Lease;
 pub use metrics::{Histogram, PipelineMetrics};
 pub use plan::Signature;

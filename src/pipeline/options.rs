@@ -11,10 +11,16 @@ pub(super) struct Options {
     pub(super) max_output_bytes: usize,
     pub(super) graphs: bool,
     pub(super) max_graphs: usize,
+    /// For all the lanes together.
+    pub(super) max_graph_bytes: Option<usize>,
     pub(super) capture_on_demand: bool,
     pub(super) lane_timeout: Option<Duration>,
     pub(super) max_packed_requests: usize,
     pub(super) max_packed_rows: Option<usize>,
     pub(super) max_waiting: Option<usize>,
     pub(super) name: String,
+    /// The limit on a side whose declared arrays have no bound.
+    pub(super) unbounded_bytes: usize,
+    /// Whether a pack may have spare rows.
+    pub(super) rounds_up: bool,
 }

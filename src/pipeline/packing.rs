@@ -7,7 +7,7 @@
 //! A graph serves one size, so sizes are kept few: rows are rounded up, and the count of slots follows from the rows.
 
 use super::declaration::{Declaration, Sizes};
-use super::options::{DEFAULT_BYTES, Options};
+use super::options::Options;
 use super::spec::{ArraySpec, Axis};
 use crate::base::layout::Layout;
 use crate::error::{Result, bail};
@@ -67,7 +67,7 @@ pub(super) fn default_byte_limit(specs: &[ArraySpec], declaration: &Declaration,
     let requests = options.max_packed_requests;
     let row_axis = if requests > 0 { find_row_axis(declaration) } else { None };
     let cost = Cost::of(specs, row_axis, |axis| largest_size(declaration, axis));
-    let Some(cost) = cost.filter(|_| !specs.is_empty()) else { return DEFAULT_BYTES };
+    let Some(cost) = cost.filter(|_| !specs.is_empty()) else { return options.unbounded_bytes };
     let longest = row_axis.map_or(Some(1), |name| declaration.max_sizes.get(name).copied());
     match (options.max_packed_rows, longest) {
         _ if requests == 0 => cost.per_request,
@@ -76,7 +76,7 @@ pub(super) fn default_byte_limit(specs: &[ArraySpec], declaration: &Declaration,
             let full = cost.total(longest.saturating_mul(requests), requests);
             full.min(DEFAULT_PACK_BYTES).max(cost.total(longest, 1))
         }
-        (None, None) => DEFAULT_BYTES,
+        (None, None) => options.unbounded_bytes,
     }
 }
 
@@ -85,16 +85,17 @@ pub(super) fn default_byte_limit(specs: &[ArraySpec], declaration: &Declaration,
 pub(super) struct Capacity {
     pub(super) rows: usize,
     pub(super) requests: usize,
-    smallest_step: usize,
+    /// There is none if sizes are not rounded up.
+    smallest_step: Option<usize>,
 }
 
 impl Capacity {
     /// For requests that run alone.
-    pub(super) const ONE: Self = Self { rows: usize::MAX, requests: 1, smallest_step: 1 };
+    pub(super) const ONE: Self = Self { rows: usize::MAX, requests: 1, smallest_step: None };
 
     /// The size of the smallest pack with this many rows.
     pub(super) fn size_for(self, rows: usize) -> usize {
-        round_up(rows, self.smallest_step).min(self.rows)
+        self.smallest_step.map_or(rows.max(1), |step| round_up(rows, step)).min(self.rows)
     }
 
     /// Every size above `rows`, in rising order.
@@ -178,7 +179,7 @@ impl Packing {
         }
         let row_bytes = if self.row_axis.is_some() { input.per_row } else { input.per_request };
         let smallest_step = 1 << (SMALLEST_STEP_BYTES / row_bytes.max(1)).clamp(1, SMALLEST_STEP).ilog2();
-        Capacity { rows, requests: requests.min(rows), smallest_step }
+        Capacity { rows, requests: requests.min(rows), smallest_step: options.rounds_up.then_some(smallest_step) }
     }
 
     /// The layout of an array in a pack, where `sizes` has the pack's rows. There is none if only the body can say it.

@@ -116,6 +116,12 @@ impl Plan {
         self.positions = Some(self.integers_at_end(rows));
     }
 
+    /// As in `a request of float32[3, 128]`.
+    pub(super) fn describe(&self) -> String {
+        let inputs: Vec<_> = self.signature.inputs.iter().map(Layout::to_string).collect();
+        format!("a request of {}", if inputs.is_empty() { "no inputs".into() } else { inputs.join(", ") })
+    }
+
     /// The first extent of the first input.
     pub(super) fn first_extent(&self) -> usize {
         self.signature.inputs.first().and_then(|input| input.shape.first().copied()).unwrap_or(1)

@@ -1,10 +1,11 @@
 //! Checks requests, and chooses the plan in which one, or a pack of them, runs.
 
 use super::declaration::{Declaration, Sizes};
-use super::lane::{LaneState, Program};
+use super::lane::LaneState;
 use super::options::Options;
 use super::packing::{Capacity, Packing};
 use super::plan::{self, Plan};
+use super::program::Program;
 use super::request::{Input, Request, Source};
 use crate::base::layout::Layout;
 use crate::context::Shared;
@@ -103,6 +104,7 @@ impl Planner {
     pub(super) fn plan_unpacked(&self, request: &Request, sizes: &Sizes, options: &Options) -> Result<Plan> {
         let inputs = request.inputs.iter().map(|input| input.layout.clone()).collect();
         let outputs = match &self.declaration.outputs[..] {
+            _ if self.declaration.outputs_are_hints => None,
             [] => request.outputs.clone(),
             specs => specs.iter().map(|spec| self.declaration.layout(spec, sizes)).collect(),
         };
@@ -153,7 +155,7 @@ impl Planner {
         let options = &program.options;
         let size = like.capacity.size_for(rows);
         let exact = self.plan_pack(like, size, placement, options)?;
-        if !options.graphs || lane.graphs.has_graph(&exact) {
+        if !options.graphs || !options.rounds_up || lane.graphs.has_graph(&exact) {
             return Ok(exact);
         }
         let is_frequent = lane.graphs.uses(&exact) >= USES_BEFORE_OWN_GRAPH;

@@ -50,6 +50,7 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
+    #[expect(clippy::vec_box, reason = "a lane moves between the queue and its holders as a box")]
     pub(super) fn new(executor: Executor, lanes: Vec<Box<LaneState>>, metrics: Arc<Recorder>) -> Result<Arc<Self>> {
         poller::start()?;
         workers::start()?;
@@ -311,9 +312,12 @@ impl Pack {
     }
 
     /// Starts it on this thread if that takes only a small copy and a graph's launch, and on a worker otherwise.
-    pub(super) fn start_without_blocking(self) {
+    pub(super) fn start_without_blocking(mut self) {
+        let (lane, executor) = self.lane.with_executor();
         let is_quick = |plan: &Plan| {
-            self.lane.graphs.has_graph(plan) && !plan.inputs_on_device && plan.bytes_in() <= LARGEST_KERNEL_COPY
+            !plan.inputs_on_device
+                && plan.bytes_in() <= LARGEST_KERNEL_COPY
+                && lane.commit_to_replay(&executor.program, plan)
         };
         if self.plan.as_ref().is_ok_and(is_quick) { self.start_and_watch() } else { self.start_on_worker() }
     }

@@ -203,6 +203,12 @@ impl Pipeline {
         warm_up::all(&*self.scheduler.borrow()?)
     }
 
+    /// Has every graph captured again at its next use, as is needed once a host value that the body reads has changed.
+    pub fn discard_graphs(&self) -> Result<()> {
+        self.scheduler.borrow()?.executor.program.generation.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
     /// Its context.
     pub fn context(&self) -> Result<Arc<Context>> {
         Ok(Arc::new(Context::of(self.scheduler.borrow()?.executor.planner.context.clone())))
@@ -236,7 +242,7 @@ impl Pipeline {
             idle_lanes: backlog.idle_lanes,
             waiting: backlog.in_line + backlog.absent,
             lane_waits: scheduler.lane_waits.load(Relaxed),
-            graphs: captures.saturating_sub(evictions),
+            graphs: captures.saturating_sub(evictions + counters.discards.load(Relaxed)),
             graph_hits: counters.hits.load(Relaxed),
             graph_misses: counters.misses.load(Relaxed),
             captures,

@@ -1,11 +1,13 @@
 //! A lane as the body sees it.
 
+use super::graph::GraphSwitch;
 use super::plan::{Plan, Signature};
 use crate::base::{layout::Layout, slot::Slot};
 use crate::driver::memory;
 use crate::error::{Result, bail};
 use crate::memory::{Buffer, Region};
 use crate::stream::{Stream, StreamRef};
+use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ops::Range};
 
@@ -18,6 +20,20 @@ pub struct Lane {
     max_output_bytes: usize,
     index: usize,
     capturing: bool,
+    pub(crate) notes: Mutex<GraphNotes>,
+}
+
+/// What the SDK's own bodies, which know the library that they call, can say of the graph being captured.
+#[derive(Default)]
+pub(crate) struct GraphNotes {
+    pub(crate) switch: Option<GraphSwitch>,
+    pub(crate) refusal: Option<String>,
+    pub(crate) skips_replay_check: bool,
+    /// What the other library now holds for all of this lane's graphs.
+    pub(crate) foreign_bytes: Option<usize>,
+    /// The most that this may be.
+    #[cfg_attr(not(feature = "ffi"), expect(dead_code))]
+    pub(crate) room_for_foreign_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -31,7 +47,10 @@ pub(super) struct Parts {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Run,
-    Capture,
+    /// `room` is what is left of the lane's share of `max_graph_bytes`.
+    Capture {
+        room: usize,
+    },
 }
 
 fn array(whole: &Region, span: &Range<usize>, layout: &Layout) -> Result<Arc<Buffer>> {
@@ -54,7 +73,11 @@ impl Lane {
             completed_plan: OnceLock::new(),
             max_output_bytes,
             index,
-            capturing: purpose == Purpose::Capture,
+            capturing: purpose != Purpose::Run,
+            notes: Mutex::new(GraphNotes {
+                room_for_foreign_bytes: if let Purpose::Capture { room } = purpose { room } else { 0 },
+                ..GraphNotes::default()
+            }),
         })
     }
 

@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::call::{Caller, Started};
 use super::declaration::Sizes;
 use super::executor::Share;
-use super::lane::Capture;
+use super::launch::Capture;
 use super::metrics::Arrival;
 use super::plan::Plan;
 use super::planner::{Extent, Placement, Planner};

@@ -16,7 +16,15 @@ struct Running {
     stream: u64,
     /// Whether work on any other stream is an error.
     strict: bool,
-    enqueued: bool,
+    observed: Observed,
+}
+
+/// What the SDK saw a body do on its own thread.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Observed {
+    /// How many operations it put on the lane's stream through the SDK.
+    pub(crate) operations: usize,
+    pub(crate) met_closed_buffer: bool,
 }
 
 struct Log {
@@ -41,10 +49,12 @@ fn with_body<T>(running: Option<Running>, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Runs a body, and says whether it enqueued anything on `stream` through the SDK.
-pub(crate) fn watch_body<T>(stream: &Timeline, strict: bool, body: impl FnOnce() -> T) -> (T, bool) {
-    let running = Running { stream: stream.id, strict, enqueued: false };
-    with_body(Some(running), || (body(), BODY.get().is_some_and(|running| running.enqueued)))
+pub(crate) fn watch_body<T>(stream: &Timeline, strict: bool, body: impl FnOnce() -> T) -> (T, Observed) {
+    let running = Running { stream: stream.id, strict, observed: Observed::default() };
+    with_body(Some(running), || {
+        let outcome = body();
+        (outcome, BODY.get().map(|running| running.observed).unwrap_or_default())
+    })
 }
 
 /// Runs a finaliser, which is no part of a body that a collector happens to call it from.
@@ -77,8 +87,17 @@ pub(crate) fn wrong_stream(stream: &Timeline) -> CudaError {
 /// Notes that real work, and not only a declaration, went to `stream`.
 #[inline]
 pub(crate) fn note_work(stream: &Timeline) {
-    if let Some(running) = BODY.get().filter(|running| running.stream == stream.id) {
-        BODY.set(Some(Running { enqueued: true, ..running }));
+    if let Some(mut running) = BODY.get().filter(|running| running.stream == stream.id) {
+        running.observed.operations += 1;
+        BODY.set(Some(running));
+    }
+}
+
+#[cold]
+pub(crate) fn note_closed_buffer() {
+    if let Some(mut running) = BODY.get() {
+        running.observed.met_closed_buffer = true;
+        BODY.set(Some(running));
     }
 }
 

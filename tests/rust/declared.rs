@@ -265,27 +265,14 @@ fn released_calls_work_on_a_packing_pipeline_and_are_checked() {
 
 #[test]
 fn warmed_up() {
-    static PROGRESS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    struct Recorder;
-    impl log::Log for Recorder {
-        fn enabled(&self, _: &log::Metadata) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record) {
-            PROGRESS.lock().unwrap().push(record.args().to_string());
-        }
-        fn flush(&self) {}
-    }
-
     scenario(|context| {
-        log::set_logger(&Recorder).unwrap();
-        log::set_max_level(log::LevelFilter::Info);
+        record_log();
         let calls = Arc::new(AtomicUsize::new(0));
         let counter = calls.clone();
         let options = ragged_options(context).lanes(2).name("model");
         let pipeline = ragged_with(context, options, move |_| Ok(_ = counter.fetch_add(1, Relaxed)))?;
         pipeline.warm_up_all()?;
-        assert!(PROGRESS.lock().unwrap().iter().any(|line| line.starts_with("model: warmed up 16 of 16 sizes")));
+        assert_eq!(times_logged("model: warmed up 16 of 16 sizes"), 1);
         assert_eq!((calls.swap(0, Relaxed), pipeline.stats()?.graphs, pipeline.metrics()?.packs), (64, 32, 0));
         for rows in 0..=32 {
             for results in pipeline.serve_many(vec![ragged_request(rows, 1); 8])? {

@@ -29,11 +29,21 @@ impl Callback {
         &self,
         arguments: impl for<'py> FnOnce(Python<'py>) -> PyResult<[Bound<'py, PyAny>; N]>,
     ) -> Result<(), CallbackError> {
+        self.call_through(|callable| {
+            let py = callable.py();
+            interpreter::call_with(callable, &PyTuple::new(py, arguments(py)?)?, None)
+        })
+    }
+
+    /// The same, where `call` does the calling.
+    pub fn call_through(
+        &self,
+        call: impl for<'py> FnOnce(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+    ) -> Result<(), CallbackError> {
         gil::call_back(|py| {
             let callable = self.0.lock().as_ref().map(|callable| callable.bind(py).clone());
             let callable = callable.ok_or_else(|| errors::named(py, "ClosedError", "it was collected".to_owned()))?;
-            let arguments = PyTuple::new(py, arguments(py)?)?;
-            let result = scopes::as_body(py, || interpreter::call_with(&callable, &arguments, None))?;
+            let result = scopes::as_body(py, || call(&callable))?;
             if !result.is_none()
                 && matches!(result.get_type().name()?.to_str()?, "coroutine" | "generator" | "async_generator")
             {

@@ -19,7 +19,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::scopes::TaskStreams;
-use crate::{errors, interpreter, turnstile};
+use crate::{errors, greenlets, interpreter, turnstile};
 
 thread_local! {
     /// Whether the core is running directly beneath `hold`. The stable ABI cannot ask whether the GIL is held.
@@ -75,6 +75,7 @@ fn rarely<T>(work: impl FnOnce() -> T) -> T {
 /// Calls the core with the GIL held, on the task's streams.
 #[inline]
 pub fn hold<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    greenlets::wait_for_anothers_capture(py)?;
     let streams = TaskStreams::current(py)?;
     finish(py, guarded(true, streams.as_ref().map(Bound::get), call))
 }
@@ -99,6 +100,7 @@ pub fn instant<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> Py
 
 /// Calls the core with the GIL released, on the task's streams.
 pub fn release<T: Send>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    greenlets::wait_for_anothers_capture(py)?;
     let streams = TaskStreams::current(py)?;
     let streams = streams.as_ref().map(Bound::get);
     finish(py, turnstile::pass(py, || guarded(false, streams, call)))
@@ -208,6 +210,13 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// gevent gives Python's main thread a greenlet's `ident`, so the process's first thread counts too.
+fn may_be_main_thread() -> bool {
+    // SAFETY: the call has no preconditions.
+    thread_local!(static IS_FIRST: bool = unsafe { libc::syscall(libc::SYS_gettid) } == std::process::id().into());
+    this_thread() == MAIN_THREAD.load(Ordering::Relaxed) || IS_FIRST.with(|is_first| *is_first)
+}
+
 /// Panics on purpose, for the test that a panic arrives as a `CudaError`.
 #[pyfunction]
 fn _panic(py: Python<'_>) -> PyResult<()> {
@@ -227,7 +236,7 @@ pub fn install(module: &Bound<'_, PyModule>) -> PyResult<()> {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     cushare::ffi::set_wait_hooks(cushare::ffi::WaitHooks {
         detach: |work| waiting(work),
-        interruptible: || this_thread() == MAIN_THREAD.load(Ordering::Relaxed),
+        interruptible: may_be_main_thread,
         interrupted: run_signal_handlers,
     });
     module.setattr("_panic", wrap_pyfunction!(_panic, module)?)

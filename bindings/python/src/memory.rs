@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
 use crate::convert::{self, Bad, FromPy, Given, ToPy};
-use crate::element::{self, Element};
+use crate::element::Element;
 use crate::host::{Readable, Writable};
 use crate::{errors, generated, gil};
 

@@ -1,5 +1,6 @@
 //! Making a pipeline, and its calls that take layouts rather than data.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cushare::ffi::{PipelineExt, PipelineOptions};
@@ -7,12 +8,14 @@ use cushare::{Layout, Signature};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::body::PythonBody;
 use crate::callback::Callback;
 use crate::convert::{Bad, FromPy, Given, Several, ToPy};
 use crate::generated::Pipeline;
 use crate::host::Readable;
 use crate::lease::Acquired;
-use crate::{aio, element, gil, values};
+use crate::options::GivenOptions;
+use crate::{aio, element, gil, interpreter, values};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
@@ -24,6 +27,14 @@ impl FromPy for Shaped {
         }
         let layout = Readable::from_py(value)?.array.layout();
         layout.map(Self).ok_or_else(|| Bad::expected("a cushare.Layout or an array of numbers", value))
+    }
+}
+
+struct ModelPath(PathBuf);
+
+impl FromPy for ModelPath {
+    fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
+        value.extract().map(Self).map_err(|_| Bad::expected("the path of an ONNX file", value))
     }
 }
 
@@ -45,11 +56,12 @@ impl Pipeline {
             graphs = Given::MISSING, max_graphs = Given::MISSING, capture_on_demand = Given::MISSING,
             lane_timeout_ms = Given::MISSING, max_packed_requests = Given::MISSING, name = Given::MISSING, *,
             inputs = Given::MISSING, outputs = Given::MISSING, max_sizes = Given::MISSING, min_sizes = Given::MISSING,
-            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING,
+            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING, max_graph_bytes = Given::MISSING,
         ),
         text_signature = "(context, body, lanes=8, max_input_bytes=None, max_output_bytes=None, graphs=True, \
             max_graphs=256, capture_on_demand=True, lane_timeout_ms=None, max_packed_requests=0, name='pipeline', *, \
-            inputs=None, outputs=None, max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None)"
+            inputs=None, outputs=None, max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None, \
+            max_graph_bytes=None)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's PipelineOptions")]
     fn new(
@@ -71,29 +83,95 @@ impl Pipeline {
         min_sizes: Given,
         max_packed_rows: Given,
         max_waiting: Given,
+        max_graph_bytes: Given,
     ) -> PyResult<Self> {
         let context: Arc<cushare::Context> = context.read("Pipeline: `context`")?;
         let body: Arc<Callback> = body.read("Pipeline: `body`")?;
+        let given = GivenOptions {
+            lanes,
+            max_input_bytes,
+            max_output_bytes,
+            graphs,
+            max_graphs,
+            capture_on_demand,
+            lane_timeout_ms,
+            max_packed_requests,
+            name,
+            max_sizes,
+            min_sizes,
+            max_packed_rows,
+            max_waiting,
+            max_graph_bytes,
+        };
         let options = PipelineOptions {
             inputs: inputs.read_or("Pipeline: `inputs`", None)?.unwrap_or_default(),
             outputs: outputs.read_or("Pipeline: `outputs`", None)?.unwrap_or_default(),
-            max_sizes: max_sizes.read_or("Pipeline: `max_sizes`", None)?,
-            min_sizes: min_sizes.read_or("Pipeline: `min_sizes`", None)?,
-            max_packed_requests: max_packed_requests.read_or("Pipeline: `max_packed_requests`", 0)?,
-            max_packed_rows: max_packed_rows.read_or("Pipeline: `max_packed_rows`", None)?,
-            max_waiting: max_waiting.read_or("Pipeline: `max_waiting`", None)?,
-            lanes: lanes.read_or("Pipeline: `lanes`", 8)?,
-            max_input_bytes: max_input_bytes.read_or("Pipeline: `max_input_bytes`", None)?,
-            max_output_bytes: max_output_bytes.read_or("Pipeline: `max_output_bytes`", None)?,
-            graphs: graphs.read_or("Pipeline: `graphs`", true)?,
-            max_graphs: max_graphs.read_or("Pipeline: `max_graphs`", 256)?,
-            capture_on_demand: capture_on_demand.read_or("Pipeline: `capture_on_demand`", true)?,
-            lane_timeout_ms: lane_timeout_ms.read_or("Pipeline: `lane_timeout_ms`", None)?,
-            name: name.read_or("Pipeline: `name`", "pipeline".to_owned())?,
+            ..given.read("Pipeline")?
         };
-        let made = Self::wrap(gil::release(py, || cushare::Pipeline::with_options(&context, options, body.clone()))?);
+        let python_body = Arc::new(PythonBody(body.clone()));
+        let made = Self::wrap(gil::release(py, || cushare::Pipeline::with_options(&context, options, python_body))?);
         made.state.adopt(body);
         Ok(made)
+    }
+
+    /// Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
+    ///
+    /// A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+    /// and a check shows no change in its answers.
+    #[staticmethod]
+    #[pyo3(
+        signature = (
+            context, path, *, lanes = Given::MISSING, max_input_bytes = Given::MISSING,
+            max_output_bytes = Given::MISSING, graphs = Given::MISSING, max_graphs = Given::MISSING,
+            capture_on_demand = Given::MISSING, lane_timeout_ms = Given::MISSING, max_packed_requests = Given::MISSING,
+            name = Given::MISSING, max_sizes = Given::MISSING, min_sizes = Given::MISSING,
+            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING, max_graph_bytes = Given::MISSING,
+        ),
+        text_signature = "(context, path, *, lanes=None, max_input_bytes=None, max_output_bytes=None, graphs=True, \
+            max_graphs=256, capture_on_demand=True, lane_timeout_ms=None, max_packed_requests=None, name='pipeline', \
+            max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None, max_graph_bytes=None)"
+    )]
+    #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's PipelineOptions")]
+    fn from_onnx(
+        py: Python<'_>,
+        context: Given,
+        path: Given,
+        lanes: Given,
+        max_input_bytes: Given,
+        max_output_bytes: Given,
+        graphs: Given,
+        max_graphs: Given,
+        capture_on_demand: Given,
+        lane_timeout_ms: Given,
+        max_packed_requests: Given,
+        name: Given,
+        max_sizes: Given,
+        min_sizes: Given,
+        max_packed_rows: Given,
+        max_waiting: Given,
+        max_graph_bytes: Given,
+    ) -> PyResult<Self> {
+        let context: Arc<cushare::Context> = context.read("Pipeline.from_onnx: `context`")?;
+        let ModelPath(path) = path.read("Pipeline.from_onnx: `path`")?;
+        let given = GivenOptions {
+            lanes,
+            max_input_bytes,
+            max_output_bytes,
+            graphs,
+            max_graphs,
+            capture_on_demand,
+            lane_timeout_ms,
+            max_packed_requests,
+            name,
+            max_sizes,
+            min_sizes,
+            max_packed_rows,
+            max_waiting,
+            max_graph_bytes,
+        };
+        let options = given.read("Pipeline.from_onnx")?;
+        interpreter::call_in(py, "cushare._onnxruntime", "add_wheel_folders", ())?;
+        Ok(Self::wrap(gil::release(py, || options.into_builder(&context)?.build_from_onnx(path))?))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -1,7 +1,7 @@
 //! Capture and graphs.
 
 use super::{exports, pointers::Ptr};
-use crate::codes::{INVALID_VALUE, NOT_SUPPORTED, Result};
+use crate::codes::{INVALID_VALUE, Result};
 use crate::machine::capture::{RELAXED, THREAD_MODE};
 use crate::machine::{Graph, Handle, new_handle};
 
@@ -34,9 +34,16 @@ exports!(
     }
 
     #[Health]
-    fn cuGraphGetNodes(sim: &mut Sim, graph: Handle, nodes: usize, count: Ptr<usize>) -> Result {
-        let length = sim.graphs.get(&graph).map(|graph| graph.nodes.len()).ok_or_else(|| sim.stale("graph", graph))?;
-        if nodes == 0 { count.set(length) } else { Err(NOT_SUPPORTED) }
+    fn cuGraphGetNodes(sim: &mut Sim, graph: Handle, nodes: Ptr<Handle>, count: Ptr<usize>) -> Result {
+        let Some(found) = sim.graphs.get(&graph) else { return Err(sim.stale("graph", graph)) };
+        if nodes.address() == 0 {
+            return count.set(found.nodes.len());
+        }
+        let room = count.get()?;
+        for index in 0..room {
+            nodes.at(index).set(found.nodes.get(index).map_or(0, super::nodes::handle_of))?;
+        }
+        count.set(room.min(found.nodes.len()))
     }
 
     #[Health]
@@ -46,7 +53,7 @@ exports!(
 
     #[Health]
     fn cuGraphInstantiateWithFlags(sim: &mut Sim, executable: Ptr<Handle>, graph: Handle, _flags: u64) -> Result {
-        let copy = sim.graphs.get(&graph).map(|graph| Graph { context: graph.context, nodes: graph.nodes.clone() });
+        let copy = sim.graphs.get(&graph).map(|graph| Graph::new(graph.context, graph.nodes.clone()));
         let (copy, handle) = (copy.ok_or_else(|| sim.stale("graph", graph))?, new_handle());
         executable.set(handle).map(|()| _ = sim.executables.insert(handle, copy))
     }

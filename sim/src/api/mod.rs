@@ -7,6 +7,7 @@ mod copy;
 mod graph;
 mod memory;
 mod module;
+mod nodes;
 pub(crate) mod pointers;
 mod stream;
 mod unsupported;
@@ -68,6 +69,7 @@ use exports;
 
 /// The name of a modelled function as the table has it, or the empty name, which stands for all.
 pub(crate) fn known_name(name: &[u8]) -> Option<&'static str> {
-    let tables = [&[""], context::NAMES, copy::NAMES, graph::NAMES, memory::NAMES, module::NAMES, stream::NAMES];
+    let tables =
+        [&[""], context::NAMES, copy::NAMES, graph::NAMES, memory::NAMES, module::NAMES, nodes::NAMES, stream::NAMES];
     tables.into_iter().flatten().copied().find(|known| known.as_bytes() == name)
 }

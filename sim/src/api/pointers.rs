@@ -13,6 +13,10 @@ impl<T: Copy> Ptr<T> {
         self.0 as usize
     }
 
+    pub(crate) fn cast<U>(self) -> Ptr<U> {
+        Ptr(self.0.cast())
+    }
+
     pub(crate) fn at(self, index: usize) -> Self {
         if self.0.is_null() { self } else { Self(self.0.wrapping_add(index)) }
     }

@@ -123,7 +123,7 @@ impl Machine {
                 Err(STREAM_CAPTURE_WRONG_THREAD)
             }
             Capture { nodes, .. } if nodes.len() > place.after.len() => Err(STREAM_CAPTURE_UNJOINED),
-            Capture { nodes, .. } => Ok(Graph { context, nodes }),
+            Capture { nodes, .. } => Ok(Graph::new(context, nodes)),
         }
     }
 }

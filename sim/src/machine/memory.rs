@@ -1,7 +1,7 @@
 //! Allocations. Device addresses are made up, far apart and never used twice, so a stray access is always caught.
 
 use super::races::History;
-use super::{Handle, Machine};
+use super::{Handle, Machine, new_handle};
 use crate::codes::{INVALID_VALUE, OUT_OF_MEMORY, Result};
 use std::alloc::{self, Layout};
 use std::{collections::BTreeMap, sync::Arc};
@@ -23,11 +23,13 @@ pub(crate) enum Kind {
 }
 
 pub(crate) struct Region {
+    /// Unlike a host address, it never recurs.
+    pub(crate) id: Handle,
     pub(crate) address: u64,
     pub(crate) size: usize,
     pub(crate) kind: Kind,
     pub(crate) context: Handle,
-    device: usize,
+    pub(crate) device: usize,
     /// Where its bytes really are.
     pub(crate) storage: usize,
     /// The block to give back to the allocator, which is larger so as to allow for alignment.
@@ -126,6 +128,7 @@ impl Memory {
 
     pub(crate) fn register(&mut self, host: usize, size: usize, context: Handle) {
         self.insert(Region {
+            id: new_handle(),
             address: host as u64,
             size,
             kind: Kind::HostRegistered,
@@ -167,7 +170,16 @@ impl Machine {
         unsafe { (storage as *mut u8).write_bytes(0xcd, size.min(JUNK_BYTES)) };
         let address = address
             .unwrap_or_else(|| if kind == Kind::HostAllocated { storage as u64 } else { self.memory.reserve(size) });
-        Ok(self.memory.insert(Region { address, size, kind, context, device, storage, owned: Some((block, layout)) }))
+        Ok(self.memory.insert(Region {
+            id: new_handle(),
+            address,
+            size,
+            kind,
+            context,
+            device,
+            storage,
+            owned: Some((block, layout)),
+        }))
     }
 
     /// Begins to free the allocation that starts here, which must be of one of these kinds.

@@ -44,6 +44,14 @@ pub(crate) struct Function {
 pub(crate) struct Graph {
     pub(crate) context: Handle,
     pub(crate) nodes: Vec<Arc<work::Work>>,
+    /// For each kernel node that has been asked about, where its parameters are. Callers point into these.
+    pub(crate) parameter_lists: BTreeMap<Handle, Box<[usize]>>,
+}
+
+impl Graph {
+    pub(crate) fn new(context: Handle, nodes: Vec<Arc<work::Work>>) -> Self {
+        Self { context, nodes, parameter_lists: BTreeMap::new() }
+    }
 }
 
 /// A failure that a test has asked for.

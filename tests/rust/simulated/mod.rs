@@ -1,6 +1,8 @@
 //! The tests that need two devices, or the simulator's controls.
 
 mod detector;
+mod graph_property;
+mod onnx;
 mod property;
 mod sweep;
 

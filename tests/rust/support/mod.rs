@@ -1,13 +1,19 @@
 //! The frame round every test, and helpers.
 
 mod foreign;
+mod logging;
+mod models;
 mod ragged;
+mod unseen;
 
 pub(crate) use crate::driver::cu;
 pub use cushare::*;
 pub use foreign::*;
+pub use logging::*;
+pub use models::*;
 pub use ragged::*;
 pub use std::sync::{Arc, Barrier, Mutex};
+pub use unseen::*;
 
 use std::process::{self, Command};
 use std::sync::PoisonError;

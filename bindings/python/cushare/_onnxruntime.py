@@ -1,0 +1,13 @@
+"""Tells the core where ONNX Runtime's wheel keeps its C library, without importing the wheel's own module."""
+
+import importlib.util
+import os
+
+from cushare._native import add_onnxruntime_folder
+
+
+def add_wheel_folders() -> None:
+    wheel = importlib.util.find_spec("onnxruntime")
+    if wheel is not None:
+        for folder in wheel.submodule_search_locations or ():
+            add_onnxruntime_folder(os.path.abspath(os.path.join(folder, "capi")))

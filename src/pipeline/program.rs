@@ -1,0 +1,83 @@
+//! What all the lanes of a pipeline run, and what they have learnt of it.
+
+use super::options::Options;
+use super::view::Lane;
+use crate::base::report;
+use crate::error::BodyError;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// A body can give any number of reasons for refusing a graph, and only so many are logged.
+const MAX_WARNINGS: usize = 16;
+
+pub(crate) type Body = dyn Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync;
+
+pub(super) struct Program {
+    /// No other pipeline has it, and it is not 0.
+    pub(super) id: usize,
+    pub(super) body: Box<Body>,
+    pub(super) options: Options,
+    pub(super) counters: GraphCounters,
+    /// Whether the body has been seen to put work on its lane's stream.
+    pub(super) verified: AtomicBool,
+    /// It rises to discard every graph.
+    pub(super) generation: AtomicUsize,
+    warned_of: Mutex<Vec<String>>,
+}
+
+#[derive(Default)]
+pub(super) struct GraphCounters {
+    pub(super) hits: AtomicUsize,
+    pub(super) misses: AtomicUsize,
+    pub(super) captures: AtomicUsize,
+    pub(super) failed_captures: AtomicUsize,
+    pub(super) evictions: AtomicUsize,
+    /// Graphs dropped because they could have given a wrong answer.
+    pub(super) discards: AtomicUsize,
+    pub(super) last_failure: Mutex<Option<String>>,
+}
+
+impl Program {
+    pub(super) fn new(body: Box<Body>, options: Options) -> Self {
+        static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            body,
+            options,
+            counters: GraphCounters::default(),
+            verified: AtomicBool::new(false),
+            generation: AtomicUsize::new(0),
+            warned_of: Mutex::default(),
+        }
+    }
+
+    /// Logs a warning, unless there has been one on this topic.
+    pub(super) fn warn_once(&self, topic: &str, text: impl FnOnce() -> String) {
+        let mut warned_of = self.warned_of.lock();
+        if warned_of.len() >= MAX_WARNINGS || warned_of.iter().any(|known| known == topic) {
+            return;
+        }
+        warned_of.push(topic.to_owned());
+        drop(warned_of);
+        report::warn(format!("{}: {}", self.options.name, text()));
+    }
+
+    pub(super) fn has_warned(&self) -> bool {
+        !self.warned_of.lock().is_empty()
+    }
+
+    pub(super) fn count_failed_capture(&self, reason: &str) {
+        self.counters.failed_captures.fetch_add(1, Relaxed);
+        *self.counters.last_failure.lock() = Some(reason.to_owned());
+    }
+
+    pub(super) fn warn_of_shared_buffer(&self, nbytes: usize) {
+        self.warn_once("shared buffer", || {
+            format!(
+                "its lanes take turns, since they all may write one buffer of {nbytes} bytes: pass weights as \
+                 buffer.readonly(), and allocate scratch in the body"
+            )
+        });
+    }
+}
