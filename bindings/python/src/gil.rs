@@ -213,7 +213,7 @@ fn this_thread() -> usize {
 /// gevent gives Python's main thread a greenlet's `ident`, so the process's first thread counts too.
 fn may_be_main_thread() -> bool {
     // SAFETY: the call has no preconditions.
-    thread_local!(static IS_FIRST: bool = unsafe { libc::syscall(libc::SYS_gettid) } == std::process::id().into());
+    thread_local!(static IS_FIRST: bool = unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id()));
     this_thread() == MAIN_THREAD.load(Ordering::Relaxed) || IS_FIRST.with(|is_first| *is_first)
 }
 
