@@ -14,6 +14,7 @@ from pathlib import Path
 # Swift names, keyed by UniFFI's. One with no parentheses is a property.
 NAMES = {
     "addNvrtcFolder": "addNvrtcFolder(_:)",
+    "addOnnxruntimeFolder": "addOnnxruntimeFolder(_:)",
     "useDriver": "useDriver(_:)",
     "Buffer.address": "address",
     "Buffer.context": "context",
@@ -263,6 +264,11 @@ def adapt(stock: str) -> str:
         text,
         r"static func withOptions\((.*), body: Body\)throws .*\n +return try +FfiConverterTypePipeline_lift\(",
         r"convenience init(\1, body: @escaping @Sendable (Lane) throws -> Void)throws {\nself.init(unsafeFromHandle: ",
+    )
+    text = edit(
+        text,
+        r"static func fromOnnx\((.*), path: (.*)\)throws .*\n +return try +FfiConverterTypePipeline_lift\(",
+        r"convenience init(\1, onnx path: \2 = PipelineOptions())throws {\nself.init(unsafeFromHandle: ",
     )
     # An extension cannot add a stored property.
     text = edit(text, r"^open class Pipeline: .*\n", r"\g<0>    let outputNames = OutputNames()\n")
