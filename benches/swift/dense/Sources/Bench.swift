@@ -14,11 +14,22 @@ func report(_ workload: String, _ fields: String) {
   FileHandle.standardOutput.write(Data((line + "\n").utf8))
 }
 
+/// The median and the 99th percentile of times in nanoseconds, as fields of a JSON object.
+func percentiles(of latencies: [UInt64]) -> String {
+  let sorted = latencies.sorted()
+  let microseconds = { (percent: Int) in Double(sorted[sorted.count * percent / 100] / 100) / 10 }
+  return #""p50_us":\#(microseconds(50)),"p99_us":\#(microseconds(99))"#
+}
+
 @main
 enum Bench {
   static func main() async {
     do {
       let options = try Options(CommandLine.arguments.dropFirst())
+      if let path = options.onnx {
+        try await Onnx(path: path, options).measure()
+        return
+      }
       if options.only.contains(where: { $0.hasPrefix("dense") }) { try await Dense(options).measure() }
       try measureCalls(options)
     } catch {

@@ -86,10 +86,7 @@ struct Dense {
       rates.append(Int(Double(served.count) * 1e9 / Double(callers.map(\.clock).reduce(0, max) - start)))
       latencies += served
     }
-    latencies.sort()
-    let microseconds = { (percent: Int) in Double(latencies[latencies.count * percent / 100] / 100) / 10 }
-    report(
-      workload, #""threads":\#(count),"rps":\#(rates),"p50_us":\#(microseconds(50)),"p99_us":\#(microseconds(99))"#)
+    report(workload, #""threads":\#(count),"rps":\#(rates),\#(percentiles(of: latencies))"#)
   }
 
   private func onThreads(_ count: Int, _ pipeline: Pipeline, seconds: Double) throws -> [Caller] {

@@ -15,6 +15,8 @@ struct Options {
   var workload = "benches/ragged"
   /// Leaves larger requests out, since the simulator is slow.
   var maxRows = isSimulated ? 5 : Int.max
+  /// A packed ONNX file to serve, in place of the other workloads.
+  var onnx: String?
 
   init(_ arguments: some Sequence<String>) throws {
     var words = arguments.makeIterator()
@@ -32,6 +34,7 @@ struct Options {
       case "--repeats": repeats = try positive(value)
       case "--max-rows": maxRows = try positive(value)
       case "--workload": workload = value
+      case "--onnx" where !value.isEmpty: onnx = value
       case "--only" where value.components(separatedBy: ",").allSatisfy(Self.workloads.contains):
         only = Set(value.components(separatedBy: ","))
       default:
@@ -39,6 +42,7 @@ struct Options {
           description: """
             usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--max-rows N] [--workload DIR]
                          [--only \(Self.workloads.joined(separator: ","))]
+                   bench --onnx FILE [--seconds 1] [--repeats 3] [--workload DIR]
             """)
       }
     }
