@@ -121,6 +121,11 @@ def same(actual, expected):
     np.testing.assert_array_equal(actual, expected)
 
 
+def logged(caplog):
+    """The SDK's warnings."""
+    return [record.getMessage() for record in caplog.records if record.name == "cushare" and record.levelno >= 30]
+
+
 def on_threads(count, work):
     """Runs `work(index)` on that many new threads at once, and returns the results."""
     start = threading.Barrier(count)
@@ -145,6 +150,13 @@ def wait_until(condition):
         time.sleep(0.001)
 
 
+def warning_about(caplog, text):
+    """The one warning that holds `text`. The core's are delivered by a thread of their own, a little later."""
+    wait_until(lambda: any(text in message for message in logged(caplog)))
+    (found,) = [message for message in logged(caplog) if text in message]
+    return found
+
+
 def live():
     """The counts of live objects that are not zero, once all that was dropped is freed."""
     # Freeing one object can let go of Python objects that hold others.
@@ -164,11 +176,11 @@ def assert_clean():
     assert (left, violations) == ({}, []), f"live objects: {left}; violations: {violations}"
 
 
-def python(*arguments, cwd=HERE, under=(), **environment):
+def python(*arguments, cwd=HERE, under=(), seconds=None, **environment):
     """Runs a new interpreter that can import the tests, `under` another command if one is given."""
     paths = [str(HERE), str(Path(cushare.__file__).parent.parent)]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
-    timeout = 110 if driver.SIMULATED else 40
+    timeout = seconds or (110 if driver.SIMULATED else 40)
     command = [*under, sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False)
 

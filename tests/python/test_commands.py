@@ -11,6 +11,8 @@ import soak
 from support import KERNELS, ROOT, python
 
 NEEDS_A_GPU = "# Needs a GPU"
+# test_onnx_real.py runs these.
+NEEDS_A_MODEL = "# Needs minilm.onnx"
 
 
 def test_the_demo_checks_every_result():
@@ -35,7 +37,8 @@ def test_the_doctor_reports_each_topic():
     result = python("-m", "cushare", "doctor")
     assert result.returncode == 0, result.stdout
     topics = set(re.findall(r"^(\w+) +ok", result.stdout, re.MULTILINE))
-    assert topics == {"cushare", "driver", "devices", "nvrtc", "cache"}
+    assert topics - {"onnxruntime"} == {"cushare", "driver", "devices", "nvrtc", "cache"}
+    assert re.search(r"^onnxruntime ", result.stdout, re.MULTILINE)
 
 
 def test_the_doctor_gives_a_remedy():
@@ -48,7 +51,8 @@ def test_the_doctor_gives_a_remedy():
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert samples
-    runnable = [sample for sample in samples if not (driver.SIMULATED and sample.startswith(NEEDS_A_GPU))]
+    left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else NEEDS_A_MODEL
+    runnable = [sample for sample in samples if not sample.startswith(left_out)]
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)
     result = python("samples.py", cwd=tmp_path, **({"CUSHARE_DRIVER": "sim"} if page == "testing.md" else {}))

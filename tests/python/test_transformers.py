@@ -10,7 +10,7 @@ import pytest
 
 import cushare
 import driver
-from support import on_threads
+from support import logged, on_threads
 from transformers_support import (
     LIMIT,
     PACKED_FAMILIES,
@@ -19,7 +19,6 @@ from transformers_support import (
     alone,
     close,
     hf,
-    logged,
     mean_alone,
     random_ids,
     random_model,

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import driver
-from support import ROOT
-from transformers_support import close, encode, encode_with_types, hf, logged, served, st, torch
+from support import ROOT, logged
+from transformers_support import close, encode, encode_with_types, hf, served, st, torch
 
 pytestmark = [
     pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads models"),

@@ -82,7 +82,3 @@ def close(results, expected, tolerance=1e-4):
     for result, wanted in zip(results, expected, strict=True):
         assert (result.dtype, result.shape) == (np.float32, np.shape(wanted))
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance, equal_nan=False)
-
-
-def logged(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == "cushare" and record.levelno >= 30]

@@ -6,16 +6,17 @@ import sys
 from pathlib import Path
 
 import cushare
+from cushare import _onnxruntime
 
 
 def doctor() -> int:
-    """Prints what was found. The status is 1 if there is no GPU to use; NVRTC and the cache are optional."""
-    findings = cushare.diagnose()
-    print(f"{'cushare':<8} ok       {cushare.__version__}, Python {sys.version.split()[0]}")
+    """Prints what was found. The status is 1 if there is no GPU to use; all the rest is optional."""
+    findings = [*cushare.diagnose(), _onnxruntime.diagnose()]
+    print(f"{'cushare':<11} ok       {cushare.__version__}, Python {sys.version.split()[0]}")
     for finding in findings:
-        print(f"{finding.topic:<8} {'PROBLEM' if finding.remedy else 'ok':<8} {finding.detail}")
+        print(f"{finding.topic:<11} {'PROBLEM' if finding.remedy else 'ok':<8} {finding.detail}")
         if finding.remedy:
-            print(f"{'':<8} {'remedy':<8} {finding.remedy}")
+            print(f"{'':<11} {'remedy':<8} {finding.remedy}")
     return int(any(finding.remedy for finding in findings if finding.topic in ("driver", "devices")))
 
 
@@ -71,7 +72,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m cushare", description=cushare.__doc__)
     parser.add_argument("--version", action="version", version=cushare.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("doctor", help="examine the driver, the devices, NVRTC and the kernel cache")
+    commands.add_parser("doctor", help="examine the driver, the devices, NVRTC, the kernel cache and ONNX Runtime")
     demo = commands.add_parser("demo", help="serve requests of many sizes from many threads, and check each result")
     demo.add_argument("--threads", type=_positive, default=8, help="threads, each with one request in flight (8)")
     demo.add_argument("--requests", type=_positive, help="requests per thread (2048 on a GPU, 12 on the simulator)")

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-from cushare._native import add_onnxruntime_folder
+from cushare._native import Finding, add_onnxruntime_folder, diagnose_onnxruntime
 
 
 def add_wheel_folders() -> None:
@@ -11,3 +11,8 @@ def add_wheel_folders() -> None:
     if wheel is not None:
         for folder in wheel.submodule_search_locations or ():
             add_onnxruntime_folder(os.path.abspath(os.path.join(folder, "capi")))
+
+
+def diagnose() -> Finding:
+    add_wheel_folders()
+    return diagnose_onnxruntime()

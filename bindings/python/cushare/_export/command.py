@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import cushare
+from cushare import _onnxruntime
 from cushare._export.destination import check_destination, staged
 
 _PACKAGES = ("onnx", "torch", "transformers")
@@ -24,6 +25,10 @@ def export(
     if missing := [package for package in _PACKAGES if importlib.util.find_spec(package) is None]:
         raise cushare.NotFoundError(f"exporting needs {', '.join(missing)}: install cushare with its `export` extra")
     cushare.use_driver("sim")
+    if (runtime := _onnxruntime.diagnose()).remedy:
+        raise cushare.NotFoundError(
+            f"an exported file is checked with ONNX Runtime: {runtime.detail}: {runtime.remedy}"
+        )
 
     _show(f"[1/3] loading {name}")
     # These take seconds to import, so they come after the quick checks and the first sign of life.

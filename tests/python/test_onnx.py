@@ -1,0 +1,588 @@
+"""`Pipeline.from_onnx` with small files, on the simulator or a GPU. It needs onnx and ONNX Runtime, and no network."""
+
+import asyncio
+import importlib.util
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cushare
+import driver
+from cushare import ArraySpec
+from onnx_support import TINY, array, element, helper, model, node, onnx, read_examples
+from support import live, logged, on_threads, python, queued, same, warning_about
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+MIB = 1 << 20
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(made, name="model.onnx", **options):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        onnx.save(made, path, **options)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def load(ctx, save):
+    def serve(made, **options):
+        return cushare.Pipeline.from_onnx(ctx, save(made), **{"lanes": 1, **options})
+
+    return serve
+
+
+def floats(*shape, seed=0):
+    """Small whole numbers, whose products and sums are exact in any precision."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
+
+
+def dense(width=8):
+    weights = floats(width, width, seed=99)
+    arrays = [array("x", ["batch", width])], [array("y", ["batch", width])]
+    return model([node("MatMul", "x weights", "y")], *arrays, weights=weights), weights
+
+
+def negation(shape, source="x", target="y"):
+    return model([node("Neg", [source], [target])], [array(source, shape)], [array(target, shape)])
+
+
+def identity_and_float(dtype):
+    nodes = [node("Identity", "x", "same"), node("Cast", "x", "wide", to=element(np.float32))]
+    return model(nodes, [array("x", ["n"], dtype)], [array("same", ["n"], dtype), array("wide", ["n"])])
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "float32", "float64", "bool"])
+def test_each_element_type_goes_in_and_comes_out(load, dtype):
+    extremes = [np.iinfo(dtype).min, np.iinfo(dtype).max] if dtype in INTEGERS else [-2.5, 0.125]
+    with load(identity_and_float(dtype)) as pipeline:
+        assert pipeline.inputs == (ArraySpec("x", dtype, ["n"]),)
+        for turn in range(4):
+            request = np.roll(np.array([*extremes, 0, 1, 100], dtype), turn)
+            unchanged, wide = pipeline.run(request)
+            assert (unchanged.dtype, wide.dtype) == (dtype, np.float32)
+            same(unchanged, request)
+            same(wide, request.astype(np.float32))
+        with pytest.raises(cushare.InvalidArgumentError, match="`x`"):
+            pipeline.run(np.zeros(5, np.complex64))
+
+
+def test_bfloat16_goes_in_and_comes_out_as_buffers(ctx, load):
+    wide = np.float32([1.5, -256, 2**100])
+    bits = (wide.view(np.uint32) >> 16).astype(np.uint16)
+    with load(identity_and_float("bfloat16")) as pipeline:
+        out = ctx.alloc(bits.nbytes).view("bfloat16", 3), np.empty(3, np.float32)
+        pipeline.run(ctx.upload(bits).view("bfloat16", 3), out)
+    assert out[0].download() == bits.tobytes()
+    same(out[1], wide)
+
+
+def test_scalars_go_in_and_come_out(load):
+    nodes = [node("Mul", "x factor", "scaled"), node("Neg", "factor", "negated")]
+    made = model(nodes, [array("x", [3]), array("factor", [])], [array("scaled", [3]), array("negated", [])])
+    with load(made) as pipeline:
+        for factor in range(4):
+            scaled, negated = pipeline.run({"factor": np.array(factor, np.float32), "x": floats(3)})
+            same(scaled, floats(3) * factor)
+            same(negated, np.float32(-factor))
+
+
+def test_empty_arrays_go_in_and_come_out(load):
+    nodes = [node("Neg", "a", "negated"), node("Concat", "a b", "joined", axis=0)]
+    inputs = [array("a", ["m", 2]), array("b", ["n", 2])]
+    with load(model(nodes, inputs, [array("negated", ["m", 2]), array("joined", [None, 2])])) as pipeline:
+        for seed, rows in enumerate([(0, 3), (0, 0), (2, 0)] * 4):
+            a, b = (floats(count, 2, seed=seed) for count in rows)
+            negated, joined = pipeline.run((a, b))
+            same(negated, -a)
+            same(joined, np.concatenate([a, b]))
+
+
+def test_a_model_with_no_inputs_runs(load):
+    with load(model([node("Neg", "weights", "y")], [], [array("y", [3])], weights=floats(3))) as pipeline:
+        for _ in range(3):
+            same(pipeline.run(()), -floats(3))
+
+
+@pytest.mark.parametrize("free", [None, "?", -1])
+def test_unnamed_free_axes_vary_apart_from_each_other(load, free):
+    arrays = [array("a", [free, free]), array("b", [free, free])], [array("y", [free, free])]
+    with load(model([node("MatMul", "a b", "y")], *arrays)) as pipeline:
+        for seed, (rows, inner, columns) in enumerate([(2, 3, 4), (5, 1, 2)] * 3):
+            a, b = floats(rows, inner, seed=seed), floats(inner, columns)
+            same(pipeline.run((a, b)), a @ b)
+
+
+def test_an_output_may_differ_from_what_the_file_says_of_it(load):
+    nodes = [node("Concat", "x x", "twice", axis=0), node("Neg", "x", "shapeless")]
+    with load(model(nodes, [array("x", ["n"])], [array("twice", ["n"]), array("shapeless", None)])) as pipeline:
+        for count in (3, 3, 3, 5):
+            twice, shapeless = pipeline.run(floats(count))
+            same(twice, np.tile(floats(count), 2))
+            same(shapeless, -floats(count))
+
+
+@pytest.mark.parametrize("name", ["input:0", "onnx::Neg_0", "/a/b.c", "with space", "0", "入力", "offsets", "x" * 300])
+def test_odd_names_are_kept(load, name):
+    with load(negation([f"{name} + 1"], name, f"{name}'")) as pipeline:
+        assert pipeline.inputs == (ArraySpec(name, np.float32, [f"{name} + 1"]),)
+        assert pipeline.outputs[0].name == f"{name}'"
+        same(pipeline.run({name: floats(3)}), -floats(3))
+
+
+def test_weights_that_are_listed_as_inputs_need_not_be_given(load):
+    made, weights = dense()
+    made.graph.input.append(array("weights", [8, 8]))
+    with load(made) as pipeline:
+        same(pipeline.run(floats(2, 8)), floats(2, 8) @ weights)
+
+
+def test_an_output_may_be_an_input_or_a_weight(load):
+    outputs = [array("x", [3]), array("y", [3]), array("weights", [3])]
+    with load(model([node("Add", "x weights", "y")], [array("x", [3])], outputs, weights=floats(3))) as pipeline:
+        for seed in range(1, 6):
+            x = floats(3, seed=seed)
+            same(pipeline.run(x), (x, x + floats(3), floats(3)))
+
+
+def test_an_output_whose_shape_depends_on_the_data_is_never_replayed(load, caplog):
+    made = model([node("NonZero", "x", "places")], [array("x", [6])], [array("places", [1, None], np.int64)])
+    with load(made) as pipeline:
+        for count in (2, 2, 2, 5, 0, 6, 2):
+            request = (np.arange(6) < count).astype(np.float32)
+            same(pipeline.run(request), np.nonzero(request))
+        assert pipeline.stats().graphs == 0
+    assert driver.SIMULATED or warning_about(caplog, "without graphs")
+
+
+def test_an_output_whose_shape_is_an_inputs_value_follows_that_value(load):
+    arrays = [array("x", [12]), array("shape", [2], np.int64)], [array("y", [None, None])]
+    with load(model([node("Reshape", "x shape", "y")], *arrays)) as pipeline:
+        for shape in [(3, 4), (3, 4), (3, 4), (2, 6), (12, 1)]:
+            same(pipeline.run((floats(12), np.int64(shape))), floats(12).reshape(shape))
+
+
+def test_a_branch_follows_each_requests_own_condition(load):
+    def branch(kind):
+        return helper.make_graph([node(kind, "x", kind)], kind, [], [array(kind, [3])])
+
+    choice = node("If", "negate", "y", then_branch=branch("Neg"), else_branch=branch("Abs"))
+    with load(model([choice], [array("x", [3]), array("negate", [], bool)], [array("y", [3])])) as pipeline:
+        for negate in (True, True, True, True, False, True):
+            same(pipeline.run((np.float32([1, 2, 3]), np.array(negate))), [-1, -2, -3] if negate else [1, 2, 3])
+
+
+def test_random_numbers_are_not_replayed(load):
+    with load(model([node("RandomUniformLike", "x", "y")], [array("x", [8])], [array("y", [8])])) as pipeline:
+        assert len({pipeline.run(floats(8)).tobytes() for _ in range(6)}) == 6
+
+
+def test_a_request_that_the_model_refuses_fails_alone(load):
+    arrays = [array("a", [None, None]), array("b", [None, None])], [array("y", [None, None])]
+    with load(model([node("MatMul", "a b", "y")], *arrays)) as pipeline:
+        for seed in range(4):
+            with pytest.raises(cushare.CudaError, match="MatMul"):
+                pipeline.run((floats(2, 3), floats(4, 2)))
+            same(pipeline.run((floats(2, 3, seed=seed), floats(3, 2))), floats(2, 3, seed=seed) @ floats(3, 2))
+
+
+def test_an_id_past_a_tables_end_is_refused(load):
+    arrays = [array("ids", ["n"], np.int64)], [array("rows", ["n", 4])]
+    with load(model([node("Gather", "table ids", "rows")], *arrays, table=floats(10, 4))) as pipeline:
+        with pytest.raises(cushare.InvalidArgumentError, match=r"`ids`.*10"):
+            pipeline.run(np.int64([3, 10]))
+        same(pipeline.run(np.int64([9, -1, 0])), floats(10, 4)[[9, -1, 0]])
+
+
+def test_many_threads_share_lanes_and_graphs(load, caplog):
+    made, weights = dense(64)
+
+    def caller(index):
+        for turn in range(12):
+            request = floats(1 + turn % 3, 64, seed=100 * index + turn)
+            same(pipeline.run(request), request @ weights)
+
+    with load(made, lanes=3) as pipeline:
+        on_threads(8, caller)
+        assert driver.SIMULATED or pipeline.stats().graph_hits > 0, pipeline.stats()
+    assert logged(caplog) == []
+
+
+def test_the_calling_threads_context_is_left_alone(other, load):
+    made, weights = dense()
+    with other, load(made) as pipeline:
+        assert driver.current() == other.handle
+        for _ in range(3):
+            same(pipeline.run(floats(2, 8)), floats(2, 8) @ weights)
+            assert driver.current() == other.handle
+
+
+def save_with_external_data(save):
+    made, weights = dense(64)
+    return save(made, "real/model.onnx", save_as_external_data=True, location="model.data", size_threshold=0), weights
+
+
+@pytest.mark.parametrize("reached_by", ["its path", "a relative path", "a link to its folder", "links to blobs"])
+def test_external_data_is_found_beside_the_path_as_given(ctx, save, tmp_path, monkeypatch, reached_by):
+    path, weights = save_with_external_data(save)
+    if reached_by == "a relative path":
+        monkeypatch.chdir(path.parent)
+        path = "model.onnx"
+    elif reached_by == "a link to its folder":
+        (tmp_path / "link").symlink_to(path.parent)
+        path = tmp_path / "link/model.onnx"
+    elif reached_by == "links to blobs":
+        # As in the Hugging Face cache.
+        (tmp_path / "blobs").mkdir()
+        for number, file in enumerate(list(path.parent.iterdir())):
+            file.symlink_to(file.rename(tmp_path / "blobs" / str(number)))
+    with cushare.Pipeline.from_onnx(ctx, path, lanes=2) as pipeline:
+        same(pipeline.run(floats(2, 64)), floats(2, 64) @ weights)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda data: data.write_bytes(data.read_bytes()[:100])])
+def test_missing_or_short_external_data_is_an_error_that_names_the_file(ctx, save, damage):
+    path, _ = save_with_external_data(save)
+    damage(path.with_name("model.data"))
+    with pytest.raises(cushare.InvalidArgumentError, match=re.escape(str(path))):
+        cushare.Pipeline.from_onnx(ctx, path)
+
+
+FLOAT_TYPE = helper.make_tensor_type_proto(element(np.float32), [1])
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+@pytest.mark.parametrize(
+    ("kind", "described"),
+    [
+        (helper.make_tensor_type_proto(onnx.TensorProto.STRING, [1]), "strings"),
+        (helper.make_sequence_type_proto(FLOAT_TYPE), "sequence"),
+        (helper.make_map_type_proto(onnx.TensorProto.INT64, FLOAT_TYPE), "map"),
+        (helper.make_optional_type_proto(FLOAT_TYPE), "optional"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_strings_sequences_and_maps_are_refused_by_name(load, side, kind, described):
+    made = negation([1])
+    getattr(made.graph, side).append(helper.make_value_info("odd_one", kind))
+    with pytest.raises(cushare.InvalidArgumentError, match=rf"{side} `odd_one` of .*model\.onnx is .*{described}"):
+        load(made)
+
+
+def with_node(made, *added):
+    del made.graph.node[:]
+    made.graph.node.extend(added)
+    return made.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("contents", "complaint"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n", "Git LFS pointer"),
+        (b"<!DOCTYPE html><title>Not found</title>", "not an ONNX file"),
+        (b"PK\x03\x04" + bytes(100), "not an ONNX file"),
+        (bytes(100), "not an ONNX file"),
+        (b"\x08\x08", "no graph"),
+        (dense()[0].SerializeToString()[:200], "damaged"),
+        (with_node(negation([1]), node("NoSuchOperator", "x", "y")), "NoSuchOperator"),
+        (with_node(negation([1]), node("Neg", "missing", "y")), "missing"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_onnx_file(ctx, tmp_path, contents, complaint):
+    path = tmp_path / "bad.onnx"
+    path.write_bytes(contents)
+    with pytest.raises(cushare.InvalidArgumentError, match=complaint) as refused:
+        cushare.Pipeline.from_onnx(ctx, path)
+    assert str(path) in str(refused.value)
+
+
+@pytest.mark.simulator
+def test_a_file_with_any_one_byte_damaged_loads_or_is_refused(ctx, tmp_path):
+    whole = dense(2)[0].SerializeToString()
+    path = tmp_path / "damaged.onnx"
+    refusals = 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            cushare.Pipeline.from_onnx(ctx, path, lanes=1, max_input_bytes=1024, max_output_bytes=1024).close()
+        except (cushare.InvalidArgumentError, cushare.TooLargeError):
+            refusals += 1
+    assert len(whole) // 2 < refusals < len(whole)
+
+
+def test_wrong_arguments_are_refused(ctx, tmp_path):
+    with pytest.raises(cushare.NotFoundError, match=r"absent\.onnx"):
+        cushare.Pipeline.from_onnx(ctx, tmp_path / "absent.onnx")
+    for path, options, complaint in [
+        (tmp_path, {}, "is a folder"),
+        (7, {}, "`path`"),
+        (TINY, {"lanes": 0}, "at least one lane"),
+        (TINY, {"max_sizes": {"tokenz": 3}}, "tokenz"),
+    ]:
+        with pytest.raises(cushare.InvalidArgumentError, match=complaint):
+            cushare.Pipeline.from_onnx(ctx, path, **options)
+    with pytest.raises(TypeError, match="inputs"):
+        cushare.Pipeline.from_onnx(ctx, TINY, inputs=[ArraySpec("x", np.int32, [1])])
+
+
+def test_an_ordinary_file_packs_only_when_asked(load, caplog):
+    made, weights = dense()
+    requests = [floats(rows, 8, seed=rows) for rows in (1, 3, 2, 1, 4)]
+    for options, packs in [({}, 5), ({"max_packed_requests": 8, "max_sizes": {"batch": 4}}, 1)]:
+        with load(made, **options) as pipeline:
+            for result, request in zip(pipeline.run_many(requests), requests, strict=True):
+                same(result, request @ weights)
+            assert pipeline.metrics().packs == packs
+    assert logged(caplog) == []
+
+
+def rows_model(*nodes, more_inputs=(), output=("rows", 4), **weights):
+    return model(list(nodes), [array("x", ["rows", 4]), *more_inputs], [array("y", list(output))], **weights)
+
+
+QUANTIZE = [
+    node("DynamicQuantizeLinear", "x", "q scale zero"),
+    node("DequantizeLinear", "q scale zero", "y"),
+]
+UNPACKABLE = {
+    "a softmax over the rows": (rows_model(node("Softmax", "x", "y", axis=0)), "answers changed"),
+    "a running sum, as over time": (rows_model(node("CumSum", "x axis", "y"), axis=np.int64(0)), "answers changed"),
+    "rows that double": (rows_model(node("Concat", "x x", "y", axis=0)), "answers changed"),
+    "a fixed first axis": (rows_model(node("Flatten", "x", "y", axis=0), output=(1, "all")), "`y` does not start"),
+    "an input that is no batch": (
+        rows_model(node("Mul", "x scales", "y"), more_inputs=[array("scales", [4])]),
+        "`scales` does not start",
+    ),
+    "dynamic quantization": (rows_model(*QUANTIZE), "dynamic quantization"),
+}
+
+
+@pytest.mark.parametrize("kind", UNPACKABLE)
+def test_a_file_whose_answers_would_change_runs_each_request_alone_and_says_why(load, caplog, kind):
+    made, reason = UNPACKABLE[kind]
+    with load(made) as alone:
+        others = [floats(*spec.shape) for spec in alone.inputs[1:]]
+        requests = [(floats(rows, 4, seed=rows) * rows + 0.3, *others) for rows in (1, 3, 5, 2)]
+        expected = [alone.run(request) for request in requests]
+    with load(made, max_packed_requests=8, max_sizes={"rows": 8}) as pipeline:
+        for result, wanted in zip(pipeline.run_many(requests), expected, strict=True):
+            same(result, wanted)
+        assert (pipeline.metrics().packs, pipeline.metrics().spare_rows) == (4, 0)
+    warning = warning_about(caplog, "runs each request alone")
+    assert reason in warning and "model.onnx" in warning
+
+
+def close_to(results, expected):
+    np.testing.assert_allclose(np.array(results), expected, rtol=0, atol=5e-3, equal_nan=False)
+
+
+def test_onnx_file(ctx, caplog):
+    """The stored file pins version 1 of the format."""
+    requests, expected = read_examples(TINY.with_suffix(".txt"))
+    with cushare.Pipeline.from_onnx(ctx, TINY) as pipeline:
+        assert pipeline.inputs == (
+            ArraySpec("input_ids", np.int32, ["tokens"], values=range(100)),
+            ArraySpec("token_type_ids", np.int32, ["tokens"], values=range(2), optional=True),
+        )
+        assert pipeline.outputs == (ArraySpec("embedding", np.float32, [64]),)
+        assert pipeline.max_sizes == {"tokens": 64}
+        close_to(pipeline.run_many(requests), expected)
+        assert pipeline.metrics().packs == 1
+        for _ in range(3):
+            close_to([pipeline.run(request) for request in requests], expected)
+        assert driver.SIMULATED or pipeline.stats().graph_hits > 0, pipeline.stats()
+    assert logged(caplog) == []
+
+
+def test_separate_callers_of_a_packed_file_share_a_pack(ctx):
+    requests, expected = read_examples(TINY.with_suffix(".txt"))
+
+    async def scenario():
+        with await pipeline.acquire_async((requests[0], requests[0]), expected[0]):
+            tasks = await queued(*map(pipeline.run_async, requests))
+        return await asyncio.gather(*tasks)
+
+    with cushare.Pipeline.from_onnx(ctx, TINY, lanes=1, max_packed_rows=256) as pipeline:
+        pipeline.warm_up_all()
+        before = pipeline.metrics().packs, pipeline.stats().graph_misses
+        close_to(asyncio.run(scenario()), expected)
+        assert pipeline.metrics().packs == before[0] + 1
+        assert driver.SIMULATED or pipeline.stats().graph_misses == before[1], pipeline.stats()
+
+
+def test_a_packed_file_refuses_what_its_metadata_rules_out(ctx):
+    ids = np.int32([1, 2, 3])
+    with cushare.Pipeline.from_onnx(ctx, TINY, lanes=1, max_sizes={"tokens": 8}) as pipeline:
+        for request, error, complaint in [
+            (np.int32([1, 100]), cushare.InvalidArgumentError, "`input_ids`"),
+            (np.int32([-1]), cushare.InvalidArgumentError, "`input_ids`"),
+            ((ids, ids), cushare.InvalidArgumentError, "`token_type_ids`"),
+            (np.int32([]), cushare.InvalidArgumentError, "tokens"),
+            (np.ones(9, np.int32), cushare.TooLargeError, "tokens"),
+        ]:
+            with pytest.raises(error, match=complaint):
+                pipeline.run(request)
+        assert pipeline.metrics().packs == 0
+    with pytest.raises(cushare.TooLargeError, match="at most 64"):
+        cushare.Pipeline.from_onnx(ctx, TINY, max_sizes={"tokens": 65})
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "complaint"),
+    [
+        ("format_version", "2", "upgrade cushare"),
+        ("max_size.tokens", "many", r"damaged.*max_size\.tokens"),
+        ("values.input_ids", "100", r"damaged.*values\.input_ids"),
+    ],
+)
+def test_metadata_that_is_newer_or_damaged_is_refused(load, key, value, complaint):
+    made = onnx.load(TINY)
+    helper.set_model_props(made, {entry.key: entry.value for entry in made.metadata_props} | {f"cushare.{key}": value})
+    with pytest.raises(cushare.InvalidArgumentError, match=complaint):
+        load(made)
+
+
+def host_mib():
+    return int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+
+def device_mib(ctx):
+    with ctx:
+        return -driver.free_memory() // MIB
+
+
+def test_loading_again_does_not_grow_memory(ctx, save):
+    made, weights = dense(3072)
+    path = save(made)
+    levels = []
+    for _ in range(10):
+        with cushare.Pipeline.from_onnx(ctx, path, lanes=2, max_sizes={"batch": 2}) as pipeline:
+            for _ in range(4):
+                same(pipeline.run(floats(1, 3072)), floats(1, 3072) @ weights)
+        assert live() == {}
+        levels.append((host_mib(), device_mib(ctx)))
+    # The last six loads would have leaked six times the weights.
+    assert np.max(np.subtract(levels[-1], levels[3])) < 2 * weights.nbytes // MIB, levels
+
+
+@pytest.mark.gpu
+def test_lanes_share_one_copy_of_the_weights(ctx, save):
+    made, weights = dense(8192)
+    path = save(made)
+    levels = []
+    for lanes in (1, 4):
+        with cushare.Pipeline.from_onnx(ctx, path, lanes=lanes, max_sizes={"batch": 1}) as pipeline:
+            pipeline.warm_up_all()
+            same(pipeline.run(floats(1, 8192)), floats(1, 8192) @ weights)
+            levels.append(device_mib(ctx))
+        assert live() == {}
+    assert levels[1] - levels[0] < weights.nbytes // MIB, levels
+
+
+def test_closing_with_runs_in_flight_gives_each_caller_its_answer_or_an_error(ctx):
+    requests, expected = read_examples(TINY.with_suffix(".txt"))
+    pipeline = cushare.Pipeline.from_onnx(ctx, TINY)
+
+    def caller(index):
+        with pytest.raises(cushare.ClosedError):
+            for turn in range(100_000):
+                close_to(pipeline.run(requests[index]), expected[index])
+                if (index, turn) == (0, 5):
+                    pipeline.close()
+
+    on_threads(len(requests), caller)
+
+
+@pytest.mark.parametrize("ending", ["pass", "pipeline.close()", "sys.exit()"])
+def test_exit_with_runs_in_flight_is_quiet(ending):
+    program = f"""if True:
+        import contextlib, sys, threading, numpy as np, cushare
+        pipeline = cushare.Pipeline.from_onnx(cushare.Context.primary(0), {str(TINY)!r})
+        running = threading.Barrier(5)
+
+        def caller():
+            pipeline.run(np.ones(64, np.int32))
+            running.wait()
+            with contextlib.suppress(cushare.CudaError):
+                while True:
+                    pipeline.run_many([np.ones(64, np.int32)] * 16)
+
+        for _ in range(4):
+            threading.Thread(target=caller, daemon=True).start()
+        running.wait()
+        pipeline.run(np.ones(3, np.int32))
+        {ending}
+    """
+    result = python("-c", program, PYTHONPATH=with_onnxruntime())
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def wheel_folder():
+    return Path(importlib.util.find_spec("onnxruntime").origin).parent
+
+
+def with_onnxruntime():
+    return f"{wheel_folder().parent}:{Path(cushare.__file__).parent.parent}"
+
+
+LOAD_TINY = f"import cushare; cushare.Pipeline.from_onnx(cushare.Context.primary(0), {str(TINY)!r})"
+
+
+def test_the_wheels_library_is_found_without_importing_it():
+    environment = {"PYTHONPATH": with_onnxruntime(), "CUSHARE_ONNXRUNTIME": ""}
+    result = python("-c", f"{LOAD_TINY}; import sys; assert 'onnxruntime' not in sys.modules", **environment)
+    assert result.returncode == 0, result.stderr
+    report = python("-m", "cushare", "doctor", **environment).stdout
+    assert re.search(rf"^onnxruntime +ok +{re.escape(str(wheel_folder()))}/capi/.*version 1\.", report, re.MULTILINE)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("chosen", "seen"), [(None, "1"), ("true", "true")])
+def test_telemetry_is_turned_off_unless_the_user_has_chosen(chosen, seen):
+    choose = "del os.environ[name]" if chosen is None else f"os.environ[name] = {chosen!r}"
+    program = f"""if True:
+        import ctypes, os
+        name = "ORT_DISABLE_TELEMETRY"
+        {choose}
+        import cushare
+        cushare.diagnose_onnxruntime()
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        print(getenv(name.encode()).decode())
+    """
+    # No library is there, so none could report anything if this failed.
+    result = python("-c", program, ORT_DISABLE_TELEMETRY="1", CUSHARE_ONNXRUNTIME="/no/such/libonnxruntime.so")
+    assert result.stdout.strip() == seen, result.stderr
+
+
+OLD_LIBRARY = """
+    static const void* no_api(unsigned version) { return 0; }
+    static const char* version(void) { return "1.2.3"; }
+    static const struct { const void* (*api)(unsigned); const char* (*version)(void); } base = {no_api, version};
+    const void* OrtGetApiBase(void) { return &base; }
+"""
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [(None, "libonnxruntime.so"), ("int other;", "another library"), (OLD_LIBRARY, "1.2.3, which is too old")],
+    ids=["missing", "another", "old"],
+)
+def test_a_missing_or_old_library_is_an_error_with_its_remedy(tmp_path, source, complaint):
+    library = tmp_path / "libonnxruntime.so"
+    if source is not None:
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    error = python("-c", LOAD_TINY, CUSHARE_ONNXRUNTIME=str(library)).stderr.splitlines()[-1]
+    assert "NotFoundError" in error and complaint in error and "pip install onnxruntime" in error
+    doctor = python("-m", "cushare", "doctor", CUSHARE_ONNXRUNTIME=str(library))
+    assert doctor.returncode == 0
+    assert re.search(r"^onnxruntime +PROBLEM .*\n +remedy .*pip install onnxruntime", doctor.stdout, re.MULTILINE)
