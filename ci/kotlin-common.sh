@@ -3,6 +3,7 @@
 
 need javac openjdk-17-jdk-headless
 need mvn maven
+export OPT_OUT_TRACKING=true DO_NOT_TRACK=1 ORT_DISABLE_TELEMETRY=1
 
 maven() {
   # A build is too short to repay the optimising compiler.
@@ -40,6 +41,8 @@ install_jar() {
 build_suite() {
   rm -rf tests/kotlin/target
   ci/kotlin-samples.sh tests/kotlin/target/samples
+  # The guide's first sample is a whole program.
+  sed -n '/^```kotlin title="Embed.kt"$/,/^```$/{/^```/!p}' docs/kotlin.md >tests/kotlin/target/samples/Embed.kt
   maven --file tests/kotlin compile
   # shellcheck disable=SC2034 # read by the scripts that source this one
   SUITE="$ROOT/tests/kotlin/target/classes:$ROOT/tests/kotlin/target/dependency/*"

@@ -10,8 +10,10 @@ import java.util.concurrent.CyclicBarrier
 import java.util.concurrent.Executors
 import kotlin.system.exitProcess
 
-private const val USAGE =
-    "usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]"
+private val USAGE = """
+    usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]
+           bench --onnx FILE [--seconds 1] [--repeats 3]
+""".trimIndent()
 
 /** One thread's requests. They lie in a direct buffer, or in a FloatArray on the heap. */
 private class Caller(private val dense: Dense, private val sizes: List<Int>, private var next: Int, direct: Boolean) {
@@ -100,11 +102,14 @@ fun main(arguments: Array<String>) {
         "--max-rows" to if (isSimulated) "4" else "512",
     )
     for (pair in arguments.toList().chunked(2)) {
-        if (pair.size < 2 || options.put(pair[0], pair[1]) == null) usage()
+        if (pair.size < 2 || (pair[0] !in options && pair[0] != "--onnx")) usage()
+        options[pair[0]] = pair[1]
     }
-    val threads = options.getValue("--threads").split(",").map(::positive)
     val seconds = options.getValue("--seconds").toDoubleOrNull()?.takeIf { it > 0 } ?: usage()
     val repeats = positive(options.getValue("--repeats"))
+    options["--onnx"]?.let { return println(measurePackedFile(it, seconds, repeats)) }
+
+    val threads = options.getValue("--threads").split(",").map(::positive)
     val memories = options.getValue("--memory").split(",").onEach { if (it != "direct" && it != "heap") usage() }
     val maxRows = positive(options.getValue("--max-rows"))
     val sizes = raggedRows().map { minOf(it, maxRows) }

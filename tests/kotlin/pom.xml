@@ -55,6 +55,12 @@
           <include>rows.txt</include>
         </includes>
       </resource>
+      <resource>
+        <directory>${root}/tests/models</directory>
+        <includes>
+          <include>tiny-v1.*</include>
+        </includes>
+      </resource>
     </resources>
     <plugins>
       <plugin>

@@ -63,7 +63,8 @@ def function(call: Declaration, declared: Declaration, owner: str, written: set[
     `declared` holds its docs and defaults, and `written` names the `bytes` parameters that Rust writes to.
     """
     path = f"{owner}.{call.name}" if owner else call.name
-    parameters = _parameters(declared)
+    defaults = rules.DEFAULTS.get(path, {})
+    parameters = [changed(p, default=defaults.get(p.type, p.default)) for p in _parameters(declared)]
     result, body = _result_and_body(call)
 
     if call.name in rules.PROPERTIES.get(owner, ()):
@@ -116,4 +117,6 @@ def _other_types(path: str, parameters: list[Parameter]) -> list[dict[str, tuple
     if "java.nio.Buffer" in types:
         elements = ("Byte",) if path in rules.BYTES_ONLY else rules.ARRAYS
         return [{"java.nio.Buffer": (f"{name}Array", f"java.nio.{name}Buffer.wrap({{}})")} for name in elements]
+    if path in rules.TAKING_PATHS:
+        return [{"kotlin.String": ("java.nio.file.Path", "{}.nameOnDisk()")}]
     return [{"Size": ("Int", "{}.toLong()")}] if "Size" in types else []

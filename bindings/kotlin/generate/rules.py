@@ -46,6 +46,7 @@ PARKING = {
 # Blocking calls that have no such form, each with the `Offloader` that makes it for a virtual thread.
 OFFLOADED = {
     "diagnose": "deviceWaits",
+    "diagnoseOnnxruntime": "deviceWaits",
     "drain": "deviceWaits",
     "Buffer.read": "deviceWaits",
     "Context.compile": "deviceWaits",
@@ -57,6 +58,7 @@ OFFLOADED = {
     "PinnedBuffer.read": "deviceWaits",
     "PinnedBuffer.synchronize": "deviceWaits",
     "PinnedBuffer.write": "deviceWaits",
+    "Pipeline.fromOnnx": "deviceWaits",
     "Pipeline.runManyBytes": "laneWaits",
     "Pipeline.warmUp": "laneWaits",
     "Pipeline.warmUpAll": "laneWaits",
@@ -138,6 +140,12 @@ CONSTRUCTORS = {
 # Each call that takes `bytes` also takes these arrays, except for the calls whose bytes are never numbers.
 ARRAYS = ("Byte", "Short", "Int", "Long", "Float", "Double")
 BYTES_ONLY = {"Context.loadImage", "Buffer.fillPattern"}
+
+# Calls whose one string names a file or a folder, and which also take a `Path`.
+TAKING_PATHS = {"addNvrtcFolder", "addOnnxruntimeFolder", "Pipeline.fromOnnx"}
+
+# Defaults that the UDL cannot write, by the parameter's type.
+DEFAULTS = {"Pipeline.fromOnnx": {"PipelineOptions": "PipelineOptions()"}}
 
 # UniFFI's own helpers that src/main/kotlin/cushare/internal replaces, or that nothing uses.
 REPLACED = {

@@ -24,6 +24,7 @@ import cushare.Signature;
 import cushare.Stream;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -33,6 +34,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class JavaTest extends SdkTest {
     private static final VarHandle INTS = MethodHandles.arrayElementVarHandle(int[].class);
@@ -84,10 +86,11 @@ class JavaTest extends SdkTest {
         PipelineOptions built = PipelineOptions.builder()
                 .inputs(ids).outputs(total).maxSize("tokens", 1).maxSize("other", 2).minSize("tokens", 3)
                 .maxPackedRequests(4).maxPackedRows(5).maxWaiting(6).lanes(7).maxInputBytes(8).maxOutputBytes(9)
-                .graphs(false).maxGraphs(10).captureOnDemand(false).laneTimeoutMs(11).name("mine").build();
+                .graphs(false).maxGraphs(10).maxGraphBytes(12).captureOnDemand(false).laneTimeoutMs(11)
+                .name("mine").build();
         assertEquals(
                 new PipelineOptions(List.of(ids), List.of(total), Map.of("tokens", 1L, "other", 2L),
-                        Map.of("tokens", 3L), 4, 5L, 6L, 7, 8L, 9L, false, 10, false, 11L, "mine"),
+                        Map.of("tokens", 3L), 4, 5L, 6L, 7, 8L, 9L, false, 10, 12L, false, 11L, "mine"),
                 built);
     }
 
@@ -141,6 +144,23 @@ class JavaTest extends SdkTest {
         }
         futures.get(3).get();
         assertArrayEquals(new int[][] {{0, 0}, {0, 0}, {0, 0}, {1, 2}}, results);
+    }
+
+    @Test
+    @NeedsOnnxRuntime
+    void anOnnxFileIsServedWithOrWithoutOptions(@TempDir Path folder) {
+        Path file = TinyModel.INSTANCE.writeTo(folder);
+        PipelineOptions oneLane = PipelineOptions.builder().lanes(1).maxGraphBytes(1L << 30).build();
+        try (Pipeline usual = Pipeline.fromOnnx(context, file);
+             Pipeline narrow = Pipeline.fromOnnx(context, file.toString(), oneLane)) {
+            assertEquals(List.of(2L, 1L), List.of(usual.stats().getLanes(), narrow.stats().getLanes()));
+            for (ModelCase each : TinyModel.INSTANCE.getCases()) {
+                Request request = new Request(Map.of("input_ids", new HostArray(each.getIds())));
+                for (Results results : List.of(usual.run(request), narrow.runFuture(request).join())) {
+                    assertArrayEquals(each.getVector(), results.get("embedding").getFloats(), TinyModel.TOLERANCE);
+                }
+            }
+        }
     }
 
     @Test

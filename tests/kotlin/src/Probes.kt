@@ -45,6 +45,7 @@ enum class Probe(val driver: String? = null, val check: () -> Unit) {
     KERNEL_FAULT(check = ::checkKernelFault),
     RESET(check = ::checkReset),
     CLASS_LOADERS(check = ::checkClassLoaders),
+    FINDING_ONNX_RUNTIME(check = ::checkFindingOnnxRuntime),
     SERVING(check = { Application(1).run() }),
     BUSY_EXIT(check = {
         val context = Context.primary()

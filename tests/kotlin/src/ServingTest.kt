@@ -175,6 +175,21 @@ class ServingTest : SdkTest() {
     }
 
     @Test
+    fun discardingGraphsLetsAChangedHostValueThrough() {
+        var amount = 1
+        val pipeline = Pipeline(context, lanes = 1) { add.add(it.input, it.output, amount) }.closedAfter()
+
+        fun added(): Int = IntArray(1).also { pipeline.run(HostArray(IntArray(1)), HostArray(it)) }.single()
+
+        pipeline.warmUp(intSignature(1))
+        assertEquals(1, pipeline.stats().graphs)
+        amount = 2
+        assertEquals(1, added())
+        pipeline.discardGraphs()
+        assertEquals(2, added())
+    }
+
+    @Test
     fun warmedUp() {
         val calls = AtomicInteger()
         val options = TOKEN_OPTIONS.copy(maxSizes = mapOf("tokens" to 16), maxPackedRequests = 4, lanes = 2)

@@ -14,6 +14,7 @@ import kotlinx.coroutines.awaitAll
 import kotlinx.coroutines.runBlocking
 import kotlinx.coroutines.yield
 import org.junit.jupiter.api.Assertions.assertEquals
+import org.junit.jupiter.api.Assertions.assertFalse
 import org.junit.jupiter.api.Assertions.assertSame
 import org.junit.jupiter.api.Assertions.assertTrue
 import org.junit.jupiter.api.Tag
@@ -89,7 +90,11 @@ class VirtualThreadTest : SdkTest() {
             { assertEquals(3, target.view().getInt(8)) },
             { source.write(ints(3)) },
         )
-        assertAllPark(waits, gate::open)
+        assertAllPark(waits) {
+            val gaveUp = stream.isDone
+            gate.open()
+            assertFalse(gaveUp, "the threads found carriers only once the gate's kernel had given up")
+        }
     }
 
     @Test

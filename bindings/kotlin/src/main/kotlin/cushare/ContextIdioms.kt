@@ -2,8 +2,8 @@ package cushare
 
 import cushare.internal.Pin
 import cushare.internal.currentPin
+import cushare.internal.nameOnDisk
 import cushare.internal.scoped
-import java.nio.file.FileSystems
 import java.nio.file.Path
 
 /** What Kotlin adds to [Context]. */
@@ -33,10 +33,5 @@ sealed class ContextIdioms {
     fun load(ptx: String): Module = self.loadImage(ptx.toByteArray())
 
     /** Loads a file of PTX, a cubin or a fatbin, or compiles a `.cu` file. */
-    fun load(path: Path): Module {
-        if (path.fileSystem != FileSystems.getDefault()) {
-            throw CudaException.InvalidArgument("${path.toUri()} is not a file on disk: pass its bytes to loadImage")
-        }
-        return self.loadFile(path.toString())
-    }
+    fun load(path: Path): Module = self.loadFile(path.nameOnDisk(remedy = "pass its bytes to loadImage"))
 }

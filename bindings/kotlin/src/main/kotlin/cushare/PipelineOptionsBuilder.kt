@@ -34,6 +34,8 @@ class PipelineOptionsBuilder internal constructor() {
 
     fun maxGraphs(count: Int) = set(options.copy(maxGraphs = count))
 
+    fun maxGraphBytes(nbytes: Long) = set(options.copy(maxGraphBytes = nbytes))
+
     fun captureOnDemand(enabled: Boolean) = set(options.copy(captureOnDemand = enabled))
 
     fun laneTimeoutMs(milliseconds: Long) = set(options.copy(laneTimeoutMs = milliseconds))
