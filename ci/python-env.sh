@@ -12,6 +12,11 @@ VENV=$ROOT/build/python/venv-$("$base_python" -c 'import sys; print("%d.%d" % sy
 # A folder of its own: the core has other features here than in libcushare.so, and each build would undo the other.
 PYTHON_TARGET=$TARGET/python
 
+# The tests that need the second environment's packages. ci/test-examples runs them, and ci/test-python the rest.
+# shellcheck disable=SC2034
+MODEL_TESTS=(tests/python/test_{architectures,callers_benchmark,examples,export,service,torch_calls,torch_tracking}.py
+  tests/python/test_{onnx,transformers}*.py)
+
 # Makes a virtual environment: make_venv DIR
 make_venv() {
   "$base_python" -c 'import ensurepip' 2>/dev/null || need python3-venv python3-venv
@@ -41,6 +46,7 @@ use_models_venv() {
   need_packages --no-compile 'torch==2.11.*' 'transformers==5.17.*' 'sentence-transformers==6.0.*' 'ray==2.61.*' \
     pytest pytest-timeout 'ruff==0.17.*' 'mypy==2.5.*'
   need_packages --no-compile 'onnx==1.23.1' 'onnxruntime==1.32.*' 'onnxscript==0.7.*'
+  need_packages --no-compile 'torchvision==0.26.*'
   export PATH=$VENV/bin:$PATH
   python -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$WHEEL"
 }

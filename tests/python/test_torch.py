@@ -327,7 +327,7 @@ def test_memory_does_not_grow_with_the_number_of_callers(torch, serve):
         (lambda values: values.view(2, 2), r"shape \(2, 2\), but"),
         (lambda values: values.cpu(), "result 0 is on cpu"),
         (lambda values: (values, values), "gave 2 results, but `out` has 1"),
-        (lambda values: {"values": values}, "result 0 is a dict"),
+        (lambda values: {"count": 4}, "result 0 is of type int"),
         (lambda values: 1 / 0, "ZeroDivisionError"),
     ],
 )

@@ -20,8 +20,8 @@ from cushare._models.loading import load
 from cushare._models.model import CannotPackError, Model, Task
 from cushare._models.simulator import CpuBody, is_simulated
 from cushare._models.tokenizing import load_tokenizer
-from cushare._torch_body import Body
-from cushare._torch_device import primary_context, require_gpu, wait_for_weights
+from cushare._torch.body import Body
+from cushare._torch.device import primary_context, require_gpu, wait_for_weights
 
 __all__ = ["pipeline", "tokenizer"]
 
@@ -72,14 +72,14 @@ def pipeline(
         )
         function = _choose_function(loaded, options)
 
+    options.setdefault("lanes", 2)
     body: Body | CpuBody
     if is_simulated():
         body = CpuBody(function)
         options["graphs"] = False
     else:
         wait_for_weights(context)
-        body = Body(function, context.device, stateless=isinstance(function, PackedModel))
-    options.setdefault("lanes", 2)
+        body = Body(function, context, options, stateless=isinstance(function, PackedModel))
     return cushare.Pipeline(
         context,
         body,

@@ -9,15 +9,23 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
+
+
+class Segment(NamedTuple):
+    addresses: range
+    stream: int
+    """The handle of the stream that it was allocated on."""
 
 
 class Pool:
     """Memory that `torch.cuda.empty_cache()` leaves alone until this object is collected."""
 
     def __init__(self, device: int) -> None:
-        self._device, self._id = device, torch.cuda.graph_pool_handle()
+        self._device = device
+        self._id = torch.cuda.graph_pool_handle()
         # Beginning takes a reference to the pool, and this first one is kept.
         torch._C._cuda_beginAllocateCurrentThreadToPool(device, self._id)
         torch._C._cuda_endAllocateToPool(device, self._id)
@@ -33,9 +41,11 @@ class Pool:
             torch._C._cuda_endAllocateToPool(self._device, self._id)
             torch._C._cuda_releasePool(self._device, self._id)
 
-    def streams(self) -> set[int]:
-        """The handles of the streams that its memory was allocated on."""
-        return {segment["stream"] for segment in torch.cuda.memory_snapshot(self._id, include_traces=False)}
+    def segments(self) -> list[Segment]:
+        return [
+            Segment(range(each["address"], each["address"] + each["total_size"]), each["stream"])
+            for each in torch.cuda.memory_snapshot(self._id, include_traces=False)
+        ]
 
 
 _workspace_lock = threading.Lock()
