@@ -1,11 +1,11 @@
-//! Starting up, errors, devices and contexts.
+//! Starting up, errors and contexts.
 
-use super::{exports, pointers::Ptr};
+use super::{exports, pointers::Ptr, refusal};
 use crate::codes::{self, Code, INVALID_CONTEXT, INVALID_VALUE, NOT_SUPPORTED, Result};
 use crate::machine::{FORKED, Handle, Sim, new_handle};
+use crate::model::{bad_setting, model};
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(super) const MAX_SHARED_BYTES: usize = 227 << 10;
 pub(super) const HIGHEST_PRIORITY: i32 = -5;
 
 unsafe extern "C" {
@@ -28,28 +28,43 @@ extern "C" fn cuGetErrorName(code: Code, text: Ptr<*const u8>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(code: Code, text: Ptr<*const u8>) -> Code {
-    let fault = (!FORKED.load(Relaxed)).then(|| Sim::lock().fault).flatten().filter(|fault| fault.0 == code);
-    codes::describe(code)
-        .and_then(|(_, meaning)| text.set(fault.map_or(meaning, |fault| fault.1).as_ptr()))
-        .err()
-        .unwrap_or(0)
+    let Ok((_, mut meaning)) = codes::describe(code) else { return INVALID_VALUE };
+    if !FORKED.load(Relaxed)
+        && let Some((_, cause)) = Sim::lock().fault.filter(|fault| fault.0 == code)
+    {
+        meaning = cause;
+    } else if code == NOT_SUPPORTED {
+        meaning = refusal::latest().unwrap_or(meaning);
+    }
+    text.set(meaning.as_ptr()).err().unwrap_or(0)
 }
 
-fn attribute(number: i32) -> Result<i32> {
-    Ok(match number {
-        1..=3 => 1024,                 // Threads in a block, and its width and height.
-        4 => 64,                       // Its depth.
-        5 => i32::MAX,                 // A grid's width.
-        6 | 7 => 65_535,               // Its height and depth.
-        8 => 48 << 10,                 // Shared memory for a block.
-        10 => 32,                      // The size of a warp.
-        16 => 1,                       // Multiprocessors.
-        19 | 41 | 115 => 1,            // Mapped host memory, unified addresses, memory pools.
-        75 => 9,                       // Compute capability.
-        76 => 0,                       // Its minor part.
-        97 => MAX_SHARED_BYTES as i32, // Shared memory for a block that asks.
-        _ => return Err(NOT_SUPPORTED),
-    })
+pub(super) fn explaining_functions() -> [(&'static str, usize); 2] {
+    [
+        ("cuGetErrorName", cuGetErrorName as *const () as usize),
+        ("cuGetErrorString", cuGetErrorString as *const () as usize),
+    ]
+}
+
+fn destroy(sim: &mut Sim, context: Handle) -> Result {
+    if sim.context(context).is_err() || sim.devices.iter().any(|device| device.primary == context) {
+        sim.violate(format!("double free: context {context:#x} was already destroyed, or is a primary context"));
+        return Err(INVALID_CONTEXT);
+    }
+    sim.close_context(context);
+    if sim.top() == context { sim.pop().map(drop) } else { Ok(()) }
+}
+
+fn synchronize(sim: &mut Sim, context: Handle) -> Result {
+    sim.context(context)?;
+    sim.forbid_any_capture(context)?;
+    let all = sim.all_work(context);
+    sim.synchronize(&all)
+}
+
+/// Null stands for the current context.
+fn or_current(sim: &Sim, context: Handle) -> Handle {
+    if context == 0 { sim.top() } else { context }
 }
 
 fn create(sim: &mut Sim, context: Ptr<Handle>, device: i32) -> Result {
@@ -63,40 +78,19 @@ fn create(sim: &mut Sim, context: Ptr<Handle>, device: i32) -> Result {
 exports!(
     #[Nothing]
     fn cuDriverGetVersion(_sim: &mut Sim, version: Ptr<i32>) -> Result {
-        version.set(13_000)
+        let (major, minor) = model().cuda;
+        version.set((major * 1000 + minor * 10) as i32)
     }
 
     #[Nothing]
     fn cuInit(sim: &mut Sim, _flags: u32) -> Result {
+        if let Some(reason) = bad_setting() {
+            return Err(refusal::refuse(reason.into()));
+        }
         if !std::mem::replace(&mut sim.initialised, true) {
             pthread_atfork(None, None, Some(in_child));
         }
         Ok(())
-    }
-
-    #[Init]
-    fn cuDeviceGetCount(sim: &mut Sim, count: Ptr<i32>) -> Result {
-        count.set(sim.devices.len() as i32)
-    }
-
-    #[Init]
-    fn cuDeviceGet(sim: &mut Sim, device: Ptr<i32>, number: i32) -> Result {
-        sim.device(number).and_then(|_| device.set(number))
-    }
-
-    #[Init]
-    fn cuDeviceGetName(sim: &mut Sim, name: Ptr<u8>, room: i32, device: i32) -> Result {
-        sim.device(device).and_then(|_| name.set_text("cushare simulator", room.max(0) as usize))
-    }
-
-    #[Init]
-    fn cuDeviceTotalMem_v2(sim: &mut Sim, bytes: Ptr<usize>, device: i32) -> Result {
-        bytes.set(sim.devices[sim.device(device)?].capacity)
-    }
-
-    #[Init]
-    fn cuDeviceGetAttribute(sim: &mut Sim, value: Ptr<i32>, number: i32, device: i32) -> Result {
-        sim.device(device).and_then(|_| value.set(attribute(number)?))
     }
 
     #[Health]
@@ -148,17 +142,21 @@ exports!(
 
     #[Health]
     fn cuCtxCreate_v4(sim: &mut Sim, context: Ptr<Handle>, parameters: usize, _flags: u32, device: i32) -> Result {
-        if parameters == 0 { create(sim, context, device) } else { Err(NOT_SUPPORTED) }
+        if parameters == 0 { create(sim, context, device) } else { Err(refusal::unsupported("a context's parameters")) }
     }
 
     #[Init]
     fn cuCtxDestroy_v2(sim: &mut Sim, context: Handle) -> Result {
-        if sim.context(context).is_err() || sim.devices.iter().any(|device| device.primary == context) {
-            sim.violate(format!("double free: context {context:#x} was already destroyed, or is a primary context"));
+        destroy(sim, context)
+    }
+
+    // Nothing attaches, so this is a created context's last user.
+    #[Init]
+    fn cuCtxDetach(sim: &mut Sim, context: Handle) -> Result {
+        if context != sim.current()? {
             return Err(INVALID_CONTEXT);
         }
-        sim.close_context(context);
-        if sim.top() == context { sim.pop().map(drop) } else { Ok(()) }
+        destroy(sim, context)
     }
 
     #[Init]
@@ -194,7 +192,7 @@ exports!(
 
     #[Init]
     fn cuCtxGetId(sim: &mut Sim, context: Handle, id: Ptr<u64>) -> Result {
-        id.set(sim.context(if context == 0 { sim.top() } else { context })?.id)
+        id.set(sim.context(or_current(sim, context))?.id)
     }
 
     #[Init]
@@ -209,9 +207,22 @@ exports!(
 
     #[Health]
     fn cuCtxSynchronize(sim: &mut Sim) -> Result {
-        let context = sim.current()?;
-        sim.forbid_any_capture(context)?;
-        let all = sim.all_work(context);
-        sim.synchronize(&all)
+        synchronize(sim, sim.top())
+    }
+
+    #[Health]
+    fn cuCtxSynchronize_v2(sim: &mut Sim, context: Handle) -> Result {
+        synchronize(sim, or_current(sim, context))
+    }
+
+    #[Init]
+    fn cuCtxGetDevice_v2(sim: &mut Sim, device: Ptr<i32>, context: Handle) -> Result {
+        device.set(sim.context(or_current(sim, context))?.device as i32)
+    }
+
+    #[Init]
+    fn cuCtxGetApiVersion(sim: &mut Sim, context: Handle, version: Ptr<u32>) -> Result {
+        sim.context(or_current(sim, context))?;
+        version.set(3020)
     }
 );

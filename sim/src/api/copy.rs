@@ -1,9 +1,9 @@
 //! Copies and fills.
 
 use super::{exports, pointers::Ptr};
-use crate::codes::{INVALID_VALUE, NOT_SUPPORTED, Result};
+use crate::codes::{INVALID_VALUE, Result};
 use crate::machine::work::{Source, Target, Work};
-use crate::machine::{Handle, Sim};
+use crate::machine::{Handle, Sim, memory::FIRST_ADDRESS};
 
 const LEGACY: Handle = 1;
 
@@ -42,7 +42,7 @@ fn copy(sim: &mut Sim, target: Target, source: Source, size: usize, stream: Opti
     let waits = stream.is_none() || matches!(target, Target::Waiting(_));
     if (waits || matches!(source, Source::Staged(_))) && sim.capture_status(resolved) == Ok(1) {
         // A graph would keep a pointer to ordinary host memory.
-        return Err(NOT_SUPPORTED);
+        return Err(super::refusal::unsupported("capturing a copy of memory that is not pinned"));
     }
     sim.enqueue(resolved, Work::Copy(target, source, size))?;
     if waits { sim.horizon(resolved).and_then(|clock| sim.synchronize(&clock)) } else { Ok(()) }
@@ -62,6 +62,18 @@ fn download(sim: &mut Sim, target: Ptr<u8>, source: u64, size: usize, stream: Op
     copy(sim, target, Source::Allocated(source), size, stream)
 }
 
+/// Each end may be the device's or the host's.
+fn copy_either_way(sim: &mut Sim, target: Ptr<u8>, source: Ptr<u8>, size: usize, stream: Option<Handle>) -> Result {
+    for address in [target, source].map(|end| end.address() as u64) {
+        if size > 0 && address >= FIRST_ADDRESS {
+            sim.check_range(address, size)?;
+        }
+    }
+    let target = to_host(sim, target)?;
+    let source = from_host(sim, source, size)?;
+    copy(sim, target, source, size, stream)
+}
+
 fn fill(sim: &mut Sim, address: u64, pattern: &[u8], count: usize, stream: Handle) -> Result {
     let (stream, size) = (sim.resolve_for_work(stream)?, count.saturating_mul(pattern.len()));
     if size == 0 {
@@ -75,6 +87,21 @@ fn fill(sim: &mut Sim, address: u64, pattern: &[u8], count: usize, stream: Handl
 }
 
 exports!(
+    #[Health]
+    fn cuMemcpy(sim: &mut Sim, target: Ptr<u8>, source: Ptr<u8>, size: usize) -> Result {
+        copy_either_way(sim, target, source, size, None)
+    }
+
+    #[Health]
+    fn cuMemcpyAsync(sim: &mut Sim, target: Ptr<u8>, source: Ptr<u8>, size: usize, stream: Handle) -> Result {
+        copy_either_way(sim, target, source, size, Some(stream))
+    }
+
+    #[Health]
+    fn cuMemsetD16_v2(sim: &mut Sim, address: u64, value: u16, count: usize) -> Result {
+        fill(sim, address, &value.to_le_bytes(), count, LEGACY)
+    }
+
     #[Health]
     fn cuMemcpyHtoD_v2(sim: &mut Sim, target: u64, source: Ptr<u8>, size: usize) -> Result {
         upload(sim, target, source, size, None)

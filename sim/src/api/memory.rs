@@ -3,6 +3,7 @@
 use super::{exports, pointers::Ptr};
 use crate::codes::*;
 use crate::machine::{Handle, Sim, memory::Kind, new_handle, work::Work};
+use crate::model::model;
 
 fn allocate(sim: &mut Sim, address: Ptr<u64>, kind: Kind, size: usize) -> Result {
     let context = sim.current()?;
@@ -18,10 +19,26 @@ fn free(sim: &mut Sim, address: u64, kinds: &[Kind]) -> Result {
     sim.stall_for_context(region.context).map(|()| sim.memory.remove(&region))
 }
 
-/// Graphs that allocate are not modelled.
+fn require_pools() -> Result {
+    if model().has_memory_pools { Ok(()) } else { Err(NOT_SUPPORTED) }
+}
+
+fn default_pool(sim: &mut Sim, device: i32) -> Result<Handle> {
+    require_pools()?;
+    let device = sim.device(device)?;
+    let pool = sim.devices[device].default_pool;
+    sim.pools.insert(pool, device);
+    Ok(pool)
+}
+
 fn stream_for_pool(sim: &mut Sim, stream: Handle) -> Result<Handle> {
+    require_pools()?;
     let stream = sim.resolve_for_work(stream)?;
-    if sim.capture_status(stream)? == 0 { Ok(stream) } else { Err(NOT_SUPPORTED) }
+    if sim.capture_status(stream)? == 0 {
+        Ok(stream)
+    } else {
+        Err(super::refusal::unsupported("graphs that allocate or free"))
+    }
 }
 
 fn allocate_on(sim: &mut Sim, address: Ptr<u64>, size: usize, stream: Handle) -> Result {
@@ -99,9 +116,41 @@ exports!(
     #[NoCapture]
     fn cuMemPoolCreate(sim: &mut Sim, pool: Ptr<Handle>, properties: Ptr<[i32; 4]>) -> Result {
         // Pinned, with no handle to share, on a device.
-        let [1, 0, 1, device] = properties.get()? else { return Err(NOT_SUPPORTED) };
+        let [1, 0, 1, device] = properties.get()? else {
+            return Err(super::refusal::unsupported("a pool of that kind"));
+        };
+        require_pools()?;
         let (device, handle) = (sim.device(device)?, new_handle());
         pool.set(handle).map(|()| _ = sim.pools.insert(handle, device))
+    }
+
+    #[Health]
+    fn cuDeviceGetDefaultMemPool(sim: &mut Sim, pool: Ptr<Handle>, device: i32) -> Result {
+        pool.set(default_pool(sim, device)?)
+    }
+
+    #[Health]
+    fn cuDeviceGetMemPool(sim: &mut Sim, pool: Ptr<Handle>, device: i32) -> Result {
+        pool.set(default_pool(sim, device)?)
+    }
+
+    #[Health]
+    fn cuMemPoolGetAttribute(sim: &mut Sim, pool: Handle, attribute: i32, value: Ptr<u64>) -> Result {
+        const RELEASE_THRESHOLD: i32 = 4;
+        pool_device(sim, pool)?;
+        if attribute != RELEASE_THRESHOLD {
+            return Err(super::refusal::unsupported(&format!("pool attribute {attribute}")));
+        }
+        value.set(0)
+    }
+
+    #[Health]
+    fn cuMemGetAddressRange_v2(sim: &mut Sim, start: Ptr<u64>, size: Ptr<usize>, address: u64) -> Result {
+        let region = sim.memory.find(address, 1).ok_or(NOT_FOUND)?;
+        // Either may be null.
+        _ = start.set(region.address);
+        _ = size.set(region.size);
+        Ok(())
     }
 
     // A simulated pool keeps no freed memory, so neither of the next two has anything to change.
@@ -129,7 +178,7 @@ exports!(
     fn cuMemAllocFromPoolAsync(sim: &mut Sim, address: Ptr<u64>, size: usize, pool: Handle, stream: Handle) -> Result {
         let (device, resolved) = (pool_device(sim, pool)?, sim.resolve(stream)?);
         if sim.context(sim.streams[&resolved].context)?.device != device {
-            return Err(NOT_SUPPORTED);
+            return Err(super::refusal::unsupported("a pool on another device than its stream"));
         }
         allocate_on(sim, address, size, resolved)
     }

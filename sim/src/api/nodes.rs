@@ -1,7 +1,7 @@
 //! Reading a captured graph's nodes, and asking what an address points into.
 
 use super::{exports, pointers::Ptr};
-use crate::codes::{INVALID_VALUE, NOT_SUPPORTED, Result};
+use crate::codes::{INVALID_VALUE, Result};
 use crate::machine::work::{Source, Target, Work};
 use crate::machine::{Handle, Sim};
 use std::sync::Arc;
@@ -91,7 +91,7 @@ fn write_attribute(sim: &Sim, value: Ptr<u8>, attribute: u32, address: u64) -> R
         9 => value.cast().set(region.map_or(-2, |region| region.device as i32)),
         11 => value.cast().set(region.map_or(0, |region| region.address)),
         12 => value.cast().set(region.map_or(0, |region| region.size)),
-        _ => Err(NOT_SUPPORTED),
+        _ => Err(super::refusal::unsupported(&format!("pointer attribute {attribute}"))),
     }
 }
 

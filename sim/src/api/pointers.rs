@@ -9,6 +9,10 @@ use std::ffi::{CStr, c_char};
 pub(crate) struct Ptr<T>(*mut T);
 
 impl<T: Copy> Ptr<T> {
+    pub(crate) fn null() -> Self {
+        Self(std::ptr::null_mut())
+    }
+
     pub(crate) fn address(self) -> usize {
         self.0 as usize
     }

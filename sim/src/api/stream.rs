@@ -2,7 +2,7 @@
 
 use super::context::HIGHEST_PRIORITY;
 use super::{exports, pointers::Ptr};
-use crate::codes::{INVALID_HANDLE, INVALID_VALUE, NOT_READY, NOT_SUPPORTED, Result};
+use crate::codes::{INVALID_HANDLE, INVALID_VALUE, NOT_READY, Result};
 use crate::machine::{Handle, Sim, stream::Role, work::Work};
 
 const NON_BLOCKING: u32 = 1;
@@ -48,6 +48,33 @@ exports!(
     }
 
     #[Health]
+    fn cuStreamGetCtx_v2(sim: &mut Sim, stream: Handle, context: Ptr<Handle>, green_context: Ptr<Handle>) -> Result {
+        let stream = sim.resolve(stream)?;
+        _ = green_context.set(0);
+        context.set(sim.streams[&stream].context)
+    }
+
+    #[Health]
+    fn cuStreamGetDevice(sim: &mut Sim, stream: Handle, device: Ptr<i32>) -> Result {
+        let stream = sim.resolve(stream)?;
+        device.set(sim.context(sim.streams[&stream].context)?.device as i32)
+    }
+
+    #[Health]
+    fn cuStreamGetId(sim: &mut Sim, stream: Handle, id: Ptr<usize>) -> Result {
+        id.set(sim.resolve(stream)?)
+    }
+
+    #[Health]
+    fn cuEventRecordWithFlags(sim: &mut Sim, event: Handle, stream: Handle, flags: u32) -> Result {
+        if flags != 0 {
+            return Err(super::refusal::unsupported("recording an event with flags"));
+        }
+        let stream = sim.resolve_for_work(stream)?;
+        sim.record(event, stream)
+    }
+
+    #[Health]
     fn cuStreamGetPriority(sim: &mut Sim, stream: Handle, priority: Ptr<i32>) -> Result {
         sim.resolve(stream).and_then(|stream| priority.set(sim.streams[&stream].priority))
     }
@@ -72,7 +99,7 @@ exports!(
     #[Health]
     fn cuStreamWaitEvent(sim: &mut Sim, stream: Handle, event: Handle, flags: u32) -> Result {
         if flags != 0 {
-            return Err(NOT_SUPPORTED);
+            return Err(super::refusal::unsupported("a wait with flags"));
         }
         sim.resolve_for_work(stream).and_then(|stream| sim.wait_event(stream, event))
     }

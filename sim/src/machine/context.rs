@@ -9,11 +9,12 @@ pub(crate) struct Device {
     pub(crate) primary: Handle,
     pub(crate) primary_flags: u32,
     pub(crate) retains: usize,
+    pub(crate) default_pool: Handle,
 }
 
 impl Default for Device {
     fn default() -> Self {
-        Self { capacity: 16 << 30, primary: new_handle(), primary_flags: 0, retains: 0 }
+        Self { capacity: 16 << 30, primary: new_handle(), primary_flags: 0, retains: 0, default_pool: new_handle() }
     }
 }
 

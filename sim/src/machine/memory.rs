@@ -7,7 +7,7 @@ use std::alloc::{self, Layout};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// Above every address of the host's.
-const FIRST_ADDRESS: u64 = 1 << 56;
+pub(crate) const FIRST_ADDRESS: u64 = 1 << 56;
 const GAP: u64 = 1 << 20;
 /// How much of a new allocation is filled with junk, so that reading it before writing shows.
 const JUNK_BYTES: usize = 1 << 20;

@@ -33,10 +33,27 @@ pub(crate) struct Module {
     /// The address of its variables, which stands for its code too.
     pub(crate) data: u64,
     pub(crate) functions: BTreeMap<String, Handle>,
+    pub(crate) variables: BTreeMap<String, ptx::Variable>,
+}
+
+pub(crate) struct Library {
+    pub(crate) text: Arc<[u8]>,
+    /// By context.
+    pub(crate) modules: BTreeMap<Handle, Handle>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LibraryKernel {
+    pub(crate) library: Handle,
+    /// It ends in NUL.
+    pub(crate) c_name: Arc<str>,
+    pub(crate) kernel: Arc<ptx::Kernel>,
 }
 
 pub(crate) struct Function {
     pub(crate) module: Handle,
+    /// It ends in NUL.
+    pub(crate) c_name: Box<str>,
     pub(crate) kernel: Arc<ptx::Kernel>,
     pub(crate) max_dynamic_shared: usize,
 }
@@ -74,6 +91,10 @@ pub(crate) struct Machine {
     pub(crate) events: BTreeMap<Handle, stream::Event>,
     pub(crate) modules: BTreeMap<Handle, Module>,
     pub(crate) functions: BTreeMap<Handle, Function>,
+    pub(crate) libraries: BTreeMap<Handle, Library>,
+    pub(crate) library_kernels: BTreeMap<Handle, LibraryKernel>,
+    /// The PTX that each link has been given.
+    pub(crate) links: BTreeMap<Handle, Vec<u8>>,
     pub(crate) graphs: BTreeMap<Handle, Graph>,
     pub(crate) executables: BTreeMap<Handle, Graph>,
     /// The device of each pool.

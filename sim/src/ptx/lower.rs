@@ -5,7 +5,8 @@ use super::number::Type;
 use super::parse::{Function, Instruction, Operand, Source, Space, Statement, Variable};
 use super::{Fault, Flow, Kernel, MAX_BYTES, MAX_DEPTH, Module, Preset, Refusal, Step, ops, quote};
 use crate::codes;
-use std::{collections::HashMap, sync::Arc};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 /// Statements in a whole module, with its calls inlined.
 const MAX_STATEMENTS: usize = 1 << 20;
@@ -65,7 +66,14 @@ pub(super) fn module<'a>(source: &'a Source<'a>, base: u64) -> Result<Module, Re
         let kernel = kernel(&mut linker, function).map_err(|why| format!("kernel {}: {why}", quote(function.name)))?;
         kernels.insert(function.name.into(), Arc::new(kernel));
     }
-    Ok(Module { kernels, data: linker.data })
+    let mut variables = BTreeMap::new();
+    for variable in source.variables.iter().filter(|variable| variable.space == Space::Global) {
+        // One that no kernel uses does not stop the module from loading.
+        if let Ok(address) = linker.global(variable, 0) {
+            variables.insert(variable.name.into(), super::Variable { address, bytes: variable.bytes });
+        }
+    }
+    Ok(Module { kernels, data: linker.data, variables })
 }
 
 fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Kernel, Refusal> {
@@ -422,7 +430,13 @@ fn special(name: &str) -> Option<Preset> {
         ("%nctaid", Some(axis)) => Preset::GridSize(axis),
         ("%laneid", None) => Preset::Lane,
         ("%warpid", None) => Preset::Warp,
-        ("%lanemask_lt", None) => Preset::LanesBelow,
+        ("%lanemask_lt", None) => Preset::LaneMask { below: true, own: false, above: false },
+        ("%lanemask_le", None) => Preset::LaneMask { below: true, own: true, above: false },
+        ("%lanemask_eq", None) => Preset::LaneMask { below: false, own: true, above: false },
+        ("%lanemask_ge", None) => Preset::LaneMask { below: false, own: true, above: true },
+        ("%lanemask_gt", None) => Preset::LaneMask { below: false, own: false, above: true },
+        ("%envreg1", None) => Preset::GridWorkspace(32),
+        ("%envreg2", None) => Preset::GridWorkspace(0),
         ("%dynamic_smem_size", None) => Preset::DynamicShared,
         ("WARP_SZ", None) => Preset::Constant(32),
         _ => return None,

@@ -4,6 +4,7 @@
 //! `ops`). A block's threads then take each step together (`run`), so decoding is paid once for all of them.
 
 mod block;
+mod header;
 mod lex;
 mod lower;
 mod number;
@@ -12,10 +13,12 @@ mod parse;
 mod run;
 
 pub(crate) use block::{Access, Fault, Memory};
+pub(crate) use header::check as check_header;
 pub(crate) use run::{Launch, run};
 
 use block::{Action, Column};
-use std::{collections::HashMap, sync::Arc};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 /// The most text that a module may have, and the most that its global variables may hold.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
@@ -29,6 +32,12 @@ pub(crate) struct Module {
     pub(crate) kernels: HashMap<String, Arc<Kernel>>,
     /// The first contents of the global and constant variables.
     pub(crate) data: Vec<u8>,
+    pub(crate) variables: BTreeMap<String, Variable>,
+}
+
+pub(crate) struct Variable {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
 }
 
 #[derive(Default)]
@@ -56,7 +65,14 @@ enum Preset {
     GridSize(usize),
     Lane,
     Warp,
-    LanesBelow,
+    /// The lanes of the warp for which the comparison with the thread's own lane holds.
+    LaneMask {
+        below: bool,
+        own: bool,
+        above: bool,
+    },
+    /// A half of the address of a cooperative launch's barrier, shifted right by this many bits.
+    GridWorkspace(u32),
     DynamicShared,
 }
 

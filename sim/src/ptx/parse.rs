@@ -163,6 +163,10 @@ fn kind<'a>(lexer: &mut Lexer<'a>) -> Result<Variable<'a>, Refusal> {
         _ => return lexer.unexpected("a declaration that the simulator supports"),
     };
     lexer.next();
+    // To a kernel, a managed variable is an ordinary one.
+    if lexer.eat(".attribute") {
+        lexer.skip_through(")")?;
+    }
     let align = if lexer.eat(".align") { integer(lexer)? } else { 1 };
     let width = [(".v2", 2), (".v4", 4)].iter().find(|(name, _)| lexer.eat(name)).map_or(1, |vector| vector.1);
     let element = lexer.token.strip_prefix('.').and_then(Type::named);
@@ -243,6 +247,12 @@ fn statement<'a>(lexer: &mut Lexer<'a>) -> Result<Statement<'a>, Refusal> {
         guard = Some((lexer.word()?, wanted));
     }
     let word = lexer.word()?;
+    // Their operands have a form of their own, which would otherwise be the error.
+    if let Some((name, _)) = word.split_once('.')
+        && ["tex", "tld4", "txq", "suld", "sust", "sured", "suq"].contains(&name)
+    {
+        return Err(format!("line {line}: the simulator does not support textures or surfaces, as in {}", quote(word)));
+    }
     if guard.is_some() || !lexer.eat(":") {
         Ok(Statement::Instruction(Instruction { line, guard, opcode: word, operands: list(lexer, ";", operand)? }))
     } else if lexer.eat(".branchtargets") {

@@ -1,19 +1,21 @@
-//! Runs a kernel, one block after another.
+//! Runs a kernel, one block after another unless the launch is cooperative.
 //!
 //! Threads at the same step form a group. The group that is furthest behind goes first, so that groups which a
 //! branch has parted meet again. A loop steps aside now and then, in case it waits for another group.
 
-use super::block::{Block, Fault, Memory};
+use super::block::{Block, Fault, Memory, PARAMETERS};
 use super::{Flow, Kernel, Preset};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 const TURNS_BEFORE_YIELDING: u32 = 64;
+const WORKSPACE_BYTES: usize = 16;
 
 pub(crate) struct Launch {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: usize,
     pub(crate) parameters: Vec<u8>,
+    pub(crate) is_cooperative: bool,
 }
 
 fn coordinate(index: usize, extent: [u32; 3], axis: usize) -> u64 {
@@ -21,40 +23,114 @@ fn coordinate(index: usize, extent: [u32; 3], axis: usize) -> u64 {
     (index / stride % extent[axis] as usize) as u64
 }
 
+/// What a block does not share with the others.
+struct BlockMemory {
+    registers: Vec<u64>,
+    shared: Vec<u8>,
+    dynamic: Vec<u8>,
+    local: Vec<u8>,
+}
+
+impl BlockMemory {
+    fn new(kernel: &Kernel, launch: &Launch, size: usize) -> Self {
+        Self {
+            registers: vec![0; kernel.columns * size],
+            shared: vec![0xcd; kernel.shared_bytes],
+            dynamic: vec![0xcd; launch.shared_bytes],
+            local: vec![0xcd; kernel.local_bytes * size],
+        }
+    }
+
+    fn swap_with(&mut self, block: &mut Block) {
+        std::mem::swap(&mut self.registers, &mut block.registers);
+        std::mem::swap(&mut self.shared, &mut block.shared);
+        std::mem::swap(&mut self.dynamic, &mut block.dynamic);
+        std::mem::swap(&mut self.local, &mut block.local);
+    }
+}
+
+impl Launch {
+    /// The grid's barrier follows the parameters, which all blocks share. Any other launch has none.
+    fn workspace_offset(&self) -> usize {
+        self.parameters.len().next_multiple_of(WORKSPACE_BYTES)
+    }
+
+    fn preset_value(&self, preset: Preset, block: usize, thread: usize) -> u64 {
+        match preset {
+            Preset::Constant(value) => value,
+            Preset::Thread(axis) => coordinate(thread, self.block, axis),
+            Preset::BlockSize(axis) => self.block[axis].into(),
+            Preset::Block(axis) => coordinate(block, self.grid, axis),
+            Preset::GridSize(axis) => self.grid[axis].into(),
+            Preset::Lane => thread as u64 % 32,
+            Preset::Warp => thread as u64 / 32,
+            Preset::LaneMask { below, own, above } => {
+                let bit = 1u64 << (thread % 32);
+                u64::from(below) * (bit - 1) + u64::from(own) * bit + u64::from(above) * ((1 << 32) - 2 * bit)
+            }
+            Preset::GridWorkspace(shift) if self.is_cooperative => {
+                (PARAMETERS | self.workspace_offset() as u64) >> shift
+            }
+            Preset::GridWorkspace(_) => 0,
+            Preset::DynamicShared => self.shared_bytes as u64,
+        }
+    }
+
+    fn fill_column(&self, block: &mut Block, index: usize, column: usize, preset: Preset) {
+        for thread in 0..block.size {
+            block.set(column, thread, self.preset_value(preset, index, thread));
+        }
+    }
+}
+
 pub(crate) fn run(kernel: &Kernel, launch: &Launch, global: &mut dyn Memory) -> Result<(), Fault> {
     let [blocks, size] =
         [launch.grid, launch.block].map(|extent| extent.iter().map(|&length| length as usize).product());
-    let mut block = Block {
-        size,
-        registers: vec![0; kernel.columns * size],
-        shared: vec![0xcd; kernel.shared_bytes],
-        dynamic: vec![0xcd; launch.shared_bytes],
-        local: vec![0xcd; kernel.local_bytes * size],
-        parameters: launch.parameters.clone(),
-        global,
-    };
+    let BlockMemory { registers, shared, dynamic, local } = BlockMemory::new(kernel, launch, size);
+    let mut block = Block { size, registers, shared, dynamic, local, parameters: launch.parameters.clone(), global };
+    if launch.is_cooperative {
+        return run_together(kernel, launch, &mut block, blocks);
+    }
     for index in 0..blocks {
-        for &(column, preset) in
-            kernel.presets.iter().filter(|(_, preset)| index == 0 || matches!(preset, Preset::Block(_)))
-        {
-            for thread in 0..size {
-                let value = match preset {
-                    Preset::Constant(value) => value,
-                    Preset::Thread(axis) => coordinate(thread, launch.block, axis),
-                    Preset::BlockSize(axis) => launch.block[axis].into(),
-                    Preset::Block(axis) => coordinate(index, launch.grid, axis),
-                    Preset::GridSize(axis) => launch.grid[axis].into(),
-                    Preset::Lane => thread as u64 % 32,
-                    Preset::Warp => thread as u64 / 32,
-                    Preset::LanesBelow => (1 << (thread % 32)) - 1,
-                    Preset::DynamicShared => launch.shared_bytes as u64,
-                };
-                block.set(column, thread, value);
+        for &(column, preset) in &kernel.presets {
+            if index == 0 || matches!(preset, Preset::Block(_)) {
+                launch.fill_column(&mut block, index, column, preset);
             }
         }
-        Schedule::new(kernel, size).run(&mut block)?;
+        let mut schedule = Schedule::new(kernel, size);
+        while schedule.run(&mut block)? == Progress::Yielded {}
     }
     Ok(())
+}
+
+/// Blocks take turns whenever one yields, since it may be waiting for the others.
+fn run_together(kernel: &Kernel, launch: &Launch, block: &mut Block, blocks: usize) -> Result<(), Fault> {
+    block.parameters.resize(launch.workspace_offset() + WORKSPACE_BYTES, 0);
+    let mut unfinished = VecDeque::new();
+    for index in 0..blocks {
+        let mut memory = BlockMemory::new(kernel, launch, block.size);
+        memory.swap_with(block);
+        for &(column, preset) in &kernel.presets {
+            launch.fill_column(block, index, column, preset);
+        }
+        memory.swap_with(block);
+        unfinished.push_back((Schedule::new(kernel, block.size), memory));
+    }
+    while let Some((mut schedule, mut memory)) = unfinished.pop_front() {
+        memory.swap_with(block);
+        let progress = schedule.run(block)?;
+        memory.swap_with(block);
+        if progress == Progress::Yielded {
+            unfinished.push_back((schedule, memory));
+        }
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Yielded,
+    Finished,
 }
 
 /// Threads by the step at which they stand.
@@ -96,22 +172,26 @@ impl<'a> Schedule<'a> {
         Self { kernel, ready, yielded, at_warp_step, at_barrier, alive: warp_masks(0..size, size), turns: 0 }
     }
 
-    fn run(mut self, block: &mut Block) -> Result<(), Fault> {
+    fn run(&mut self, block: &mut Block) -> Result<Progress, Fault> {
         while !block.global.is_stopped() {
             while let Some((step, threads)) = self.ready.0.pop_first() {
                 self.advance(block, step, threads)?;
             }
-            if self.release_warps(block, false)? || !self.yielded.0.is_empty() {
-                std::mem::take(&mut self.yielded.0)
-                    .into_iter()
-                    .for_each(|(step, threads)| self.ready.add(step, threads));
-            } else if !self.release_warps(block, true)? {
-                if self.at_barrier.0.is_empty() {
-                    return Ok(());
+            let released_any = self.release_warps(block, false)?;
+            if !self.yielded.0.is_empty() {
+                for (step, threads) in std::mem::take(&mut self.yielded.0) {
+                    self.ready.add(step, threads);
                 }
-                for (step, threads) in std::mem::take(&mut self.at_barrier.0) {
-                    self.release(block, step, threads)?;
-                }
+                return Ok(Progress::Yielded);
+            }
+            if released_any || self.release_warps(block, true)? {
+                continue;
+            }
+            if self.at_barrier.0.is_empty() {
+                return Ok(Progress::Finished);
+            }
+            for (step, threads) in std::mem::take(&mut self.at_barrier.0) {
+                self.release(block, step, threads)?;
             }
         }
         Err(Fault::Stopped)
