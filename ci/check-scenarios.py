@@ -16,7 +16,7 @@ LANGUAGES = {"In every language": list(SUITES), "In the core, and from Python": 
 
 
 def squashed(name: str) -> str:
-    return re.sub(r"[^a-z]", "", name.lower())
+    return re.sub(r"[^a-z]", "", name.lower().replace("c++", "cpp"))
 
 
 def tests(language: str) -> set[str]:

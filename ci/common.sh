@@ -33,14 +33,25 @@ need_rust() {
   need cc gcc libc6-dev
 }
 
-# Sets CUSHARE_NVRTC to the NVRTC library from NVIDIA's wheel, unless it is set.
+# Installs NVIDIA's wheels in a folder, unless it is there: install_wheels FOLDER REQUIREMENT...
+install_wheels() {
+  [ -d "$1/nvidia" ] && return
+  need python3 python3 python3-pip python3-venv
+  python3 -m pip install -q --target "$1" "${@:2}" >&2
+}
+
+# Sets CUSHARE_NVRTC to the NVRTC library from NVIDIA's wheel, with the headers beside it, unless it is set.
 need_nvrtc() {
-  local folder=$TOOLS/nvrtc-13.0
   if [ -z "${CUSHARE_NVRTC:-}" ]; then
-    need python3 python3 python3-pip python3-venv
-    [ -d "$folder/nvidia" ] || python3 -m pip install -q --target "$folder" 'nvidia-cuda-nvrtc==13.0.*' >&2
-    export CUSHARE_NVRTC=$folder/nvidia/cu13/lib/libnvrtc.so.13
+    install_wheels "$TOOLS/cuda-13.0" nvidia-cuda-{nvrtc,runtime,cccl,crt}'==13.0.*'
+    export CUSHARE_NVRTC=$TOOLS/cuda-13.0/nvidia/cu13/lib/libnvrtc.so.13
   fi
+}
+
+# Sets CUSHARE_TEST_NVRTC_12 to the NVRTC library from the last of NVIDIA's wheels for CUDA 12.
+need_nvrtc_12() {
+  install_wheels "$TOOLS/cuda-12.9" nvidia-cuda-{nvrtc,runtime,cccl,nvcc}'-cu12==12.9.*'
+  export CUSHARE_TEST_NVRTC_12=$TOOLS/cuda-12.9/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 }
 
 # Sets CUSHARE_ONNXRUNTIME to the C library from ONNX Runtime's wheel, unless it is set.

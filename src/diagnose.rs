@@ -65,6 +65,9 @@ pub fn diagnose_onnxruntime() -> Finding {
 
 fn describe(device: &DeviceInfo) -> Finding {
     let DeviceInfo { index, name, memory, compute_major, compute_minor } = device;
+    if let Err(error) = crate::memory::require_memory_pools(*index) {
+        return fault("devices", &error);
+    }
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!(" (CUDA_VISIBLE_DEVICES={list})"));
     let (mebibytes, visible) = (memory >> 20, visible.unwrap_or_default());
     let detail =
@@ -74,16 +77,18 @@ fn describe(device: &DeviceInfo) -> Finding {
 
 fn examine(nvrtc: &Nvrtc, driver: Option<&Driver>, devices: &[DeviceInfo]) -> Result<Finding> {
     let mut detail = format!("{} (version {})", nvrtc.path, version_text(nvrtc.version));
-    let Some((driver, device)) = driver.zip(devices.first()) else { return Ok(finding("nvrtc", detail, None)) };
-    let target = kernel::target_architecture(nvrtc, device)?;
-    detail += &format!(", compiles for {target}");
-    // A cubin needs a driver of the same major version or later. PTX needs one that is at least as new.
-    let fits = if target.starts_with("sm") {
-        nvrtc.version / 1000 <= driver.version / 1000
-    } else {
-        nvrtc.version <= driver.version
-    };
-    let remedy =
-        format!("it is newer than the driver, so install NVRTC {} or update the driver", version_text(driver.version));
-    Ok(finding("nvrtc", detail, (!fits && !driver.is_simulator()).then_some(&remedy)))
+    let Some(driver) = driver.filter(|_| !devices.is_empty()) else { return Ok(finding("nvrtc", detail, None)) };
+    kernel::check_driver(nvrtc, driver)?;
+    let mut targets: Vec<_> =
+        devices.iter().map(|device| kernel::target_architecture(nvrtc, device)).collect::<Result<_>>()?;
+    targets.dedup();
+    detail += &format!(", compiles for {}", targets.join(" and "));
+    // Unlike a cubin, PTX needs a driver that is at least as new as its compiler.
+    let gives_ptx = targets.iter().any(|target| target.starts_with("compute"));
+    if gives_ptx && nvrtc.version > driver.version && !driver.is_simulator() {
+        let version = version_text(driver.version);
+        let remedy = format!("it is newer than the driver, so install NVRTC {version} or update the driver");
+        return Ok(finding("nvrtc", detail, Some(&remedy)));
+    }
+    Ok(finding("nvrtc", detail, None))
 }

@@ -3,9 +3,10 @@
 //! Closing never waits for a call, nor frees beneath one: whoever is last out of a closed slot drops the value.
 
 use super::process;
+use super::sync::AtomicUsize;
 use crate::error::{CudaError, Result};
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::*;
 
 const CLOSED: usize = 1;
 const EMPTIED: usize = 2;
@@ -31,8 +32,13 @@ impl<T> Slot<T> {
 
     #[inline]
     pub(crate) fn borrow(&self) -> Result<Borrowed<'_, T>> {
-        let (before, borrowed) = (self.state.fetch_add(BORROWER, Acquire), Borrowed(self));
-        if before & CLOSED == 0 && !process::forked() { Ok(borrowed) } else { Err(self.refusal()) }
+        let before = self.state.fetch_add(BORROWER, Acquire);
+        // Dropping it takes the count down again, also on a refusal.
+        let borrowed = Borrowed(self);
+        if before & CLOSED != 0 || process::forked() {
+            return Err(self.refusal());
+        }
+        Ok(borrowed)
     }
 
     #[inline]

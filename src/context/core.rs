@@ -77,7 +77,7 @@ impl Core {
         self.name.origin == Origin::Primary
     }
 
-    pub(super) fn is_known_lost(&self) -> bool {
+    pub(crate) fn is_known_lost(&self) -> bool {
         self.lost.load(Relaxed)
     }
 

@@ -11,7 +11,7 @@ pub enum Health {
     Healthy,
     /// A context was reset or destroyed. Open it again and make new objects.
     ContextLost,
-    /// A fault has ended all GPU use. Restart the process.
+    /// A fault has ended all GPU use, or the driver fails to answer. Restart the process.
     Fatal,
     /// The process was forked after CUDA was used. Spawn it instead.
     Forked,
@@ -33,7 +33,8 @@ impl HealthReport {
             Err(CudaError::ContextLost(cause)) => (Health::ContextLost, Some(cause)),
             Err(CudaError::Fatal(cause) | CudaError::Closed(cause)) => (Health::Fatal, Some(cause)),
             Err(CudaError::Forked(cause)) => (Health::Forked, Some(cause)),
-            _ => (Health::Healthy, None),
+            Err(other) => (Health::Fatal, Some(format!("the driver failed a probe: {other}"))),
+            Ok(()) => (Health::Healthy, None),
         };
         Self { state, cause }
     }
@@ -45,6 +46,6 @@ pub fn health() -> HealthReport {
     HealthReport::of(process::check().and_then(|()| {
         let probes: Vec<_> = registry::in_use().iter().map(|shared| shared.core.probe()).collect();
         process::check()?;
-        probes.into_iter().filter_map(Result::err).find(CudaError::is_terminal).map_or(Ok(()), Err)
+        probes.into_iter().collect()
     }))
 }

@@ -149,6 +149,13 @@ api! {
     );
     Relaxed cuModuleUnload(module: CUmodule);
     Relaxed cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    Relaxed cuModuleGetFunctionCount(count: *mut u32, module: CUmodule);
+    Relaxed cuModuleEnumerateFunctions(functions: *mut CUfunction, count: u32, module: CUmodule);
+    Relaxed cuModuleGetGlobal_v2(address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
+    Relaxed cuFuncGetName(name: *mut *const c_char, function: CUfunction);
+    Relaxed cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut i32, function: CUfunction, threads: i32, shared_bytes: usize
+    );
     Relaxed cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
     Relaxed cuKernelGetParamInfo(kernel: CUkernel, index: usize, offset: *mut usize, size: *mut usize);
     Relaxed cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: CUfunction);
@@ -156,5 +163,9 @@ api! {
     Plain cuLaunchKernel(
         function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void
+    );
+    Plain cuLaunchCooperativeKernel(
+        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void
     );
 }

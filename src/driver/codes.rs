@@ -24,8 +24,8 @@ pub(crate) mod code {
 }
 
 /// The codes after which cuda.h says that the process must be restarted: a kernel's faults (700, 702, 710, 714 to
-/// 719, 721), and failures of memory or of another device (214, 226, 911).
-const FATAL: [i32; 13] = [214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911];
+/// 719, 721), failures of memory or of another device (214, 226, 911), and an MPS server's end of its client (810).
+const FATAL: [i32; 14] = [214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
 /// A failed driver call. It is cheap to make and to match on; the message is written on conversion.
 #[derive(Clone, Copy, Debug)]

@@ -38,6 +38,33 @@ impl RawModule {
         // SAFETY: the pointers are to a local and a C string.
         RawFunction::made(|function| unsafe { api::cuModuleGetFunction(function, self.pointer(), name.as_ptr()) })
     }
+
+    pub(crate) fn function_names(self) -> Result<Vec<String>, Failure> {
+        // SAFETY: the pointer is to a local.
+        let count = fetch(0, |count| unsafe { api::cuModuleGetFunctionCount(count, self.pointer()) })?;
+        let mut functions = vec![std::ptr::null_mut(); count as usize];
+        if count > 0 {
+            // SAFETY: the list has room for `count` handles.
+            unsafe { api::cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.pointer()) }?;
+        }
+        let mut names = Vec::new();
+        for function in functions {
+            // SAFETY: the pointer is to a local, and the driver has just given the handle.
+            let name = fetch(std::ptr::null(), |name| unsafe { api::cuFuncGetName(name, function) })?;
+            // SAFETY: the driver gave a C string that lasts as long as the module.
+            names.push(unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned());
+        }
+        Ok(names)
+    }
+
+    /// A variable's address and size.
+    pub(crate) fn variable(self, name: &CStr) -> Result<(usize, usize), Failure> {
+        let mut address = 0;
+        let mut nbytes = 0;
+        // SAFETY: the pointers are to locals and a C string.
+        unsafe { api::cuModuleGetGlobal_v2(&mut address, &mut nbytes, self.pointer(), name.as_ptr()) }?;
+        Ok((address as usize, nbytes))
+    }
 }
 
 impl RawFunction {
@@ -62,6 +89,41 @@ impl RawFunction {
     pub(crate) fn set_attribute(self, attribute: Attribute, value: i32) -> Result<(), Failure> {
         // SAFETY: see Note [Handles].
         unsafe { api::cuFuncSetAttribute(self.pointer(), attribute, value) }
+    }
+
+    pub(crate) fn blocks_per_multiprocessor(self, threads: u32, shared_bytes: usize) -> Result<i32, Failure> {
+        // SAFETY: the pointer is to a local.
+        fetch(0, |blocks| unsafe {
+            api::cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self.pointer(), threads as i32, shared_bytes)
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub(crate) unsafe fn launch_cooperatively(
+        self,
+        [gx, gy, gz]: [u32; 3],
+        [bx, by, bz]: [u32; 3],
+        shared_bytes: u32,
+        on: RawStream,
+        parameters: &[*const u8],
+    ) -> Result<(), Failure> {
+        let values = parameters.as_ptr().cast_mut().cast();
+        // SAFETY: the caller's word. The driver only reads the parameters.
+        unsafe {
+            api::cuLaunchCooperativeKernel(
+                self.pointer(),
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shared_bytes,
+                on.as_pointer(),
+                values,
+            )
+        }
     }
 
     /// # Safety

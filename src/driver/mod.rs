@@ -167,3 +167,15 @@ macro_rules! handles {
     )*};
 }
 use handles;
+
+/// The file that holds a loaded library's code or data.
+pub(crate) fn file_holding(address: *const std::ffi::c_void) -> Option<camino::Utf8PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`, `dladdr` takes any address, and on success the name is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(address, &mut info) == 0 {
+            return None;
+        }
+        std::ffi::CStr::from_ptr(info.dli_fname).to_str().ok().map(camino::Utf8PathBuf::from)
+    }
+}

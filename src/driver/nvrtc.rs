@@ -1,6 +1,7 @@
 //! Finding NVRTC, and compiling with it.
 
-use super::{open_library, symbol};
+use super::context::{Attribute, device_attribute, device_count};
+use super::{file_holding, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use cudarc::nvrtc::sys::nvrtcProgram;
@@ -31,27 +32,60 @@ pub(crate) struct Nvrtc {
     create: unsafe extern "C" fn(*mut nvrtcProgram, *const c_char, *const c_char, i32, Texts, Texts) -> i32,
     compile: unsafe extern "C" fn(nvrtcProgram, i32, Texts) -> i32,
     destroy: unsafe extern "C" fn(*mut nvrtcProgram) -> i32,
+    add_name: unsafe extern "C" fn(nvrtcProgram, *const c_char) -> i32,
+    lowered_name: unsafe extern "C" fn(nvrtcProgram, *const c_char, *mut *const c_char) -> i32,
     log: Product,
     ptx: Product,
     cubin: Product,
     _libraries: Vec<Library>,
 }
 
+/// What NVRTC is given.
+#[derive(Clone, Copy)]
+pub(crate) struct Program<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) source: &'a str,
+    pub(crate) options: &'a [String],
+    /// An instance of a template to make, such as `fill<float>`.
+    pub(crate) instance: Option<&'a str>,
+}
+
 /// What NVRTC makes. There is no cubin for a virtual architecture.
 pub(crate) struct Compiled {
     pub(crate) ptx: Vec<u8>,
     pub(crate) cubin: Vec<u8>,
+    /// The symbol of the instance, if one was asked for.
+    pub(crate) symbol: String,
 }
 
-/// Where to look, in order. A cubin runs on any driver of its compiler's major version, so that one comes first.
-fn candidates(driver_major: i32) -> Vec<Utf8PathBuf> {
+/// A cubin runs on any driver of its compiler's major version. CUDA 13 compiles for no GPU before Turing.
+fn best_major() -> i32 {
+    let is_before_turing = |device| {
+        let read = |attribute| device_attribute(device, attribute).unwrap_or(i32::MAX);
+        let major = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+        let minor = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+        (major, minor) < (7, 5)
+    };
+    match super::load() {
+        Ok(_) if (0..device_count().unwrap_or(0)).any(is_before_turing) => 12,
+        Ok(driver) => driver.version / 1000,
+        Err(_) => 13,
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).or_else(|_| bail!(InvalidArgument, "compile: a text holds a NUL"))
+}
+
+/// Where to look, in order.
+fn candidates(best_major: i32) -> Vec<Utf8PathBuf> {
     if let Some(path) = std::env::var("CUSHARE_NVRTC").ok().filter(|path| !path.is_empty()) {
         return vec![path.into()];
     }
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| std::env::var(name).ok());
     let toolkits = toolkits.chain(["/usr/local/cuda".into()]).map(|root| Utf8Path::new(&root).join("lib64"));
     let folders: Vec<_> = FOLDERS.lock().iter().cloned().chain([Utf8PathBuf::new()]).chain(toolkits).collect();
-    let majors = [driver_major].into_iter().chain([13, 12].into_iter().filter(|&major| major != driver_major));
+    let majors = [best_major].into_iter().chain([13, 12].into_iter().filter(|&major| major != best_major));
     majors.flat_map(|major| folders.iter().map(move |folder| folder.join(format!("libnvrtc.so.{major}")))).collect()
 }
 
@@ -60,12 +94,14 @@ impl Nvrtc {
     pub(crate) fn get() -> Result<&'static Self> {
         static NVRTC: OnceCell<Nvrtc> = OnceCell::new();
         NVRTC.get_or_try_init(|| {
-            let paths = candidates(super::load().map_or(13, |driver| driver.version / 1000));
+            let major = best_major();
+            let paths = candidates(major);
             paths.iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
                 let tried = paths.iter().map(|path| path.as_str()).collect::<Vec<_>>().join(", ");
+                let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
                 CudaError::NoCompiler(format!(
                     "compiling CUDA C needs NVRTC, which was not found (tried {tried}): run `pip install \
-                     nvidia-cuda-nvrtc`, or install the CUDA toolkit, or set CUSHARE_NVRTC to the library's path"
+                     {package}`, or install the CUDA toolkit, or set CUSHARE_NVRTC to the library's path"
                 ))
             })
         })
@@ -87,15 +123,19 @@ impl Nvrtc {
             get_all(architectures.as_mut_ptr());
             architectures
         };
+        // Where the system's library path found it, its folder was not known.
+        let path = file_holding(get_version as *const _).unwrap_or_else(|| path.into());
         // NVRTC opens this by its bare name, which fails in a wheel's folder unless it is loaded already.
         let builtins = open_library(path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")).as_str());
         Ok(Self {
-            path: path.into(),
+            path,
             version: major * 1000 + minor * 10,
             architectures,
             create: symbol(&library, "nvrtcCreateProgram")?,
             compile: symbol(&library, "nvrtcCompileProgram")?,
             destroy: symbol(&library, "nvrtcDestroyProgram")?,
+            add_name: symbol(&library, "nvrtcAddNameExpression")?,
+            lowered_name: symbol(&library, "nvrtcGetLoweredName")?,
             log: product("nvrtcGetProgramLog")?,
             ptx: product("nvrtcGetPTX")?,
             cubin: product("nvrtcGetCUBIN")?,
@@ -103,33 +143,66 @@ impl Nvrtc {
         })
     }
 
-    pub(crate) fn compile(&self, name: &str, source: &str, options: &[String]) -> Result<Compiled> {
-        let text = |text: &str| CString::new(text).or_else(|_| bail!(InvalidArgument, "compile: a text holds a NUL"));
-        let (c_name, c_source) = (text(name)?, text(source)?);
-        let options = options.iter().map(|option| text(option)).collect::<Result<Vec<_>>>()?;
+    pub(crate) fn compile(&self, program: Program) -> Result<Compiled> {
+        let name = program.name;
+        let c_name = c_string(name)?;
+        let source = c_string(program.source)?;
+        let options = program.options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let mut program = null_mut();
-        // SAFETY: the strings outlive the program, which is destroyed once, and each product gets the room it asks.
-        let (code, log, compiled) = unsafe {
-            let code = (self.create)(&mut program, c_source.as_ptr(), c_name.as_ptr(), 0, null(), null());
-            if code != 0 {
-                bail!(Compile, "nvrtcCreateProgram returned error {code} for {name}");
-            }
-            let code = (self.compile)(program, options.len() as i32, options.as_ptr());
-            let read = |(get_size, get): Product| {
-                let mut size = 0;
-                get_size(program, &mut size);
-                let mut bytes = vec![0; size];
-                if size > 0 && get(program, bytes.as_mut_ptr()) == 0 { bytes } else { Vec::new() }
-            };
-            let results = (code, read(self.log), Compiled { ptx: read(self.ptx), cubin: read(self.cubin) });
-            (self.destroy)(&mut program);
-            results
-        };
+        let instance = program.instance.map(c_string).transpose()?;
+        let mut handle = null_mut();
+        // SAFETY: the pointers are to a local and to C strings, which NVRTC copies.
+        let code = unsafe { (self.create)(&mut handle, source.as_ptr(), c_name.as_ptr(), 0, null(), null()) };
         if code != 0 {
+            bail!(Compile, "nvrtcCreateProgram returned error {code} for {name}");
+        }
+        let created = Created { nvrtc: self, handle };
+        if let Some(instance) = &instance {
+            // SAFETY: the program is alive, and the name is a C string.
+            unsafe { (self.add_name)(handle, instance.as_ptr()) };
+        }
+        // SAFETY: the program is alive, and the list has as many C strings as its count says.
+        let code = unsafe { (self.compile)(handle, options.len() as i32, options.as_ptr()) };
+        if code != 0 {
+            let log = created.read(self.log);
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
             bail!(Compile, "{name} did not compile (nvrtcCompileProgram returned error {code}):\n{}", log.trim_end());
         }
-        Ok(compiled)
+        let symbol = instance.and_then(|instance| created.symbol_of(&instance)).unwrap_or_default();
+        Ok(Compiled { ptx: created.read(self.ptx), cubin: created.read(self.cubin), symbol })
+    }
+}
+
+/// A program in NVRTC.
+struct Created<'a> {
+    nvrtc: &'a Nvrtc,
+    handle: nvrtcProgram,
+}
+
+impl Created<'_> {
+    fn read(&self, (get_size, get): Product) -> Vec<u8> {
+        let mut size = 0;
+        // SAFETY: the program is alive, and the pointer is to a local.
+        unsafe { get_size(self.handle, &mut size) };
+        let mut bytes = vec![0; size];
+        // SAFETY: the program is alive, and the product has the room that it asked for.
+        if size > 0 && unsafe { get(self.handle, bytes.as_mut_ptr()) } == 0 { bytes } else { Vec::new() }
+    }
+
+    fn symbol_of(&self, instance: &CStr) -> Option<String> {
+        let mut symbol = null();
+        // SAFETY: the program is alive, and the pointers are to a C string and a local.
+        if unsafe { (self.nvrtc.lowered_name)(self.handle, instance.as_ptr(), &mut symbol) } != 0 {
+            return None;
+        }
+        // SAFETY: NVRTC gave a C string that lasts as long as the program.
+        Some(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into_owned())
+    }
+}
+
+impl Drop for Created<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the program.
+        unsafe { (self.nvrtc.destroy)(&mut self.handle) };
     }
 }

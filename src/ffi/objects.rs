@@ -2,6 +2,7 @@
 
 use super::{Address, Scope};
 use crate::error::{CudaError, Result};
+use crate::stream::Timeline;
 use crate::*;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -27,8 +28,10 @@ macro_rules! release {
 release!(Context, Stream, Event, Buffer, PinnedBuffer, Module, Kernel, Pipeline, Lane, Lease);
 
 pub trait ContextExt: Sized {
+    #[deprecated(note = "it cannot check the handle: Rust callers use the unsafe `Context::from_raw`")]
     fn borrow(handle: Address) -> Result<Self>;
     fn scope(&self) -> Result<Arc<Scope>>;
+    #[deprecated(note = "it cannot check the handle: Rust callers use the unsafe `Context::stream_from_raw`")]
     fn borrow_stream(&self, handle: Address) -> Result<Arc<Stream>>;
 }
 
@@ -51,6 +54,15 @@ impl ContextExt for Context {
 pub trait StreamExt {
     fn scope(&self) -> Result<Arc<Scope>>;
     fn bind(&self) -> Result<Arc<Scope>>;
+}
+
+/// Keeps a raw `CUstream` from being destroyed. The stream may still pass to another owner.
+pub struct StreamKeeper(#[expect(dead_code, reason = "held for its drop")] Arc<Timeline>);
+
+impl StreamKeeper {
+    pub fn of(stream: &Stream) -> Result<Self> {
+        Ok(Self(stream.stream.get()?.claim.timeline.clone()))
+    }
 }
 
 impl StreamExt for Stream {
@@ -85,6 +97,7 @@ impl KernelArg {
 }
 
 pub trait KernelExt {
+    #[deprecated(note = "it cannot check what the kernel does: Rust callers use the unsafe `Kernel::launch_shared`")]
     fn launch_with(&self, grid: Dim3, block: Dim3, arguments: Vec<KernelArg>, shared_bytes: i32) -> Result<()>;
 }
 

@@ -1,6 +1,7 @@
 //! UniFFI's C entry points, generated from `cushare.udl`.
 
 #![allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "the code is generated")]
+#![allow(deprecated, reason = "other languages have no `unsafe`, and their callers give their word by calling")]
 
 use super::*;
 use crate::*;

@@ -48,10 +48,14 @@ pub enum Arg<'a> {
     Pinned(&'a PinnedBuffer),
     /// A number of the given type, as its bits in the low bytes.
     Scalar(ElementType, u64),
-    /// A whole number of no stated width. It must fit its parameter, which PTX must show to be an integer.
+    /// A whole number of no stated width. It must fit its parameter, which PTX must not show to be something else.
     Integer(i64),
     /// The bytes of a struct that is passed by value.
     Raw(&'a [u8]),
+    /// A float of no stated width. It is a `double`, unless PTX shows its parameter to be a `float`.
+    Float(f64),
+    /// Like [`Self::Raw`], but refused where PTX shows the parameter to be a number or a pointer.
+    Record(&'a [u8]),
 }
 
 /// Makes a kernel's arguments from references to buffers and from numbers: `args![&buffer, 2.0f32, 7]`.
@@ -97,11 +101,31 @@ impl Parameter {
                 size == element.size() && size <= 8 && kind != clashing
             }
             // PTX calls `int` unsigned too, so only the signed range is sure to be read as it was meant.
-            Arg::Integer(value) => {
-                kind == Kind::Integer && (1..=8).contains(&size) && matches!(value >> (size * 8 - 1), 0 | -1)
-            }
+            Arg::Integer(value) => self.may_be_integer() && matches!(value >> (size * 8 - 1), 0 | -1),
+            Arg::Float(value) if size == 4 => kind == Kind::Float && value.is_finite() == (value as f32).is_finite(),
+            Arg::Float(_) => size == 8 && kind != Kind::Integer,
             Arg::Raw(bytes) => size == bytes.len(),
+            Arg::Record(bytes) => size == bytes.len() && matches!(kind, Kind::Struct | Kind::Unknown),
         }
+    }
+
+    #[inline]
+    fn may_be_integer(self) -> bool {
+        matches!(self.kind, Kind::Integer | Kind::Unknown) && matches!(self.size, 1 | 2 | 4 | 8)
+    }
+
+    /// Says why an argument that is accepted may still not be what the kernel takes.
+    pub(super) fn doubt(self, kernel: &str, position: usize, argument: &Arg) -> Option<String> {
+        let parameter = match self.kind {
+            _ if !matches!(argument, Arg::Float(_)) || !self.accepts(argument) => return None,
+            Kind::Integer | Kind::Float => return None,
+            Kind::Struct => "a struct of 8 bytes",
+            Kind::Unknown => "8 bytes of an unknown type",
+        };
+        Some(format!(
+            "kernel `{kernel}` takes {parameter} as argument {position}, and a plain float goes to it as a double: pass \
+             np.float64(x) if that is right, or a value of its exact type, such as np.complex64(x) for a pair of floats"
+        ))
     }
 
     /// Says why `argument` was not accepted at `position`, and what to pass.
@@ -117,11 +141,14 @@ impl Parameter {
                 );
                 (format!("{article} {}-byte {noun}", element.size()), element.is_float())
             }
-            Arg::Integer(value) if kind == Kind::Integer => {
+            Arg::Integer(value) if self.may_be_integer() => {
                 (format!("{value}, which does not fit a signed integer of that size"), false)
             }
             Arg::Integer(value) => (format!("the plain integer {value}"), false),
+            Arg::Float(value) if size == 4 && kind == Kind::Float => (format!("{value:e}, which is too large"), true),
+            Arg::Float(_) => ("an 8-byte float".into(), true),
             Arg::Raw(bytes) => (format!("{} bytes", bytes.len()), false),
+            Arg::Record(bytes) => (format!("a struct of {} bytes in host memory", bytes.len()), false),
         };
         let bits = size * 8;
         let (wanted, remedy) = match kind {
@@ -133,7 +160,7 @@ impl Parameter {
             Kind::Integer => {
                 (" (an integer)", format!("a {bits}-bit integer, such as np.int{bits}(x) or np.uint{bits}(x)"))
             }
-            Kind::Unknown => (
+            Kind::Struct | Kind::Unknown => (
                 "",
                 format!("a value of its exact type, such as np.{}{bits}(x)", if is_float { "float" } else { "int" }),
             ),

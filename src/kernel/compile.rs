@@ -1,83 +1,149 @@
 //! From CUDA C to an image for a device.
 
 use super::image::{self, Image};
-use super::{cache, includes, text};
+use super::includes::Includes;
+use super::{cache, headers, target, text};
 use crate::base::folders;
-use crate::context::{DeviceInfo, describe_device};
-use crate::driver::{self, nvrtc::Compiled, nvrtc::Nvrtc};
-use crate::error::Result;
-use camino::Utf8Path;
+use crate::context::describe_device;
+use crate::driver;
+use crate::driver::nvrtc::{Compiled, Nvrtc, Program};
+use crate::error::{CudaError, Result};
+use camino::{Utf8Path, Utf8PathBuf};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-type Flight = OnceCell<Result<Arc<Compiled>>>;
+type Compilation = OnceCell<Result<Arc<Compiled>>>;
 
 /// The compilations under way, so that threads with the same source wait for one.
-static FLIGHTS: Mutex<BTreeMap<String, Weak<Flight>>> = Mutex::new(BTreeMap::new());
+static UNDER_WAY: Mutex<BTreeMap<String, Weak<Compilation>>> = Mutex::new(BTreeMap::new());
 
-/// A cubin where NVRTC knows the device, because a driver refuses PTX from a newer NVRTC. The simulator runs PTX.
-pub(crate) fn target_architecture(nvrtc: &Nvrtc, device: &DeviceInfo) -> Result<String> {
-    let wanted = device.compute_major * 10 + device.compute_minor;
-    let nearest = nvrtc.architectures.iter().copied().filter(|&known| known <= wanted).max().unwrap_or(wanted);
-    let real = nearest == wanted && !driver::load()?.is_simulator();
-    Ok(format!("{}_{nearest}", if real { "sm" } else { "compute" }))
+/// CUDA C, and how to compile it.
+pub(super) struct Source {
+    /// Where the text came from, or just a name for the compiler's log.
+    path: Utf8PathBuf,
+    text: String,
+    options: Vec<String>,
+    device: i32,
 }
 
-/// `path` is where the source came from, or just a name for the compiler's log.
-pub(super) fn compile(device: i32, path: &Utf8Path, source: &[u8], options: &[String]) -> Result<Image> {
-    image::check_size(source.len(), path.as_str())?;
-    let (source, nvrtc) = (text::decode(source, path.as_str())?, Nvrtc::get()?);
-    let mut options = options.to_vec();
-    if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
-        options.push(format!("--gpu-architecture={}", target_architecture(nvrtc, &describe_device(device)?)?));
-    }
-    // Headers such as cuda_fp16.h lie beside NVRTC, in the toolkit and in NVIDIA's wheels.
-    if let Some(headers) =
-        nvrtc.path.parent().and_then(Utf8Path::parent).map(|root| root.join("include")).filter(|found| found.is_dir())
-    {
-        options.push(format!("--include-path={headers}"));
+impl Source {
+    pub(super) fn new(device: i32, path: &Utf8Path, bytes: &[u8], options: &[String]) -> Result<Self> {
+        image::check_size(bytes.len(), path.as_str())?;
+        let text = text::decode(bytes, path.as_str())?;
+        text::refuse_swallowed_lines(bytes, path.as_str())?;
+        Ok(Self { path: path.into(), text, options: options.to_vec(), device })
     }
 
-    let run = || {
-        log::debug!(target: "cushare", "compiling {path}");
-        nvrtc.compile(path.as_str(), &source, &options).map(Arc::new)
-    };
-    let compiled = match cache_key(nvrtc, path, &source, &options) {
-        Some(key) => {
-            let cached =
-                || cache::read(&key).map(Arc::new).map_or_else(|| run().inspect(|new| cache::write(&key, new)), Ok);
-            flight(&key).get_or_init(cached).clone()?
+    pub(super) fn compile(&self) -> Result<Image> {
+        self.image_of(&*self.run(None)?)
+    }
+
+    /// Compiles it with one more instance of a template, such as `fill<float>`, and gives that one's symbol too.
+    pub(super) fn instantiate(&self, instance: &str) -> Result<(Image, String)> {
+        let compiled = self.run(Some(instance))?;
+        Ok((self.image_of(&compiled)?, compiled.symbol.clone()))
+    }
+
+    fn run(&self, instance: Option<&str>) -> Result<Arc<Compiled>> {
+        let nvrtc = Nvrtc::get()?;
+        target::check_driver(nvrtc, driver::load()?)?;
+        let mut options = self.options.clone();
+        if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
+            let architecture = target::target_architecture(nvrtc, &describe_device(self.device)?)?;
+            options.push(format!("--gpu-architecture={architecture}"));
         }
-        None => run()?,
-    };
-    let ptx = Image::parse(&compiled.ptx, path.as_str());
-    if compiled.cubin.is_empty() || driver::load()?.is_simulator() {
-        return ptx;
+        let toolkit = headers::toolkit_folders(&nvrtc.path);
+        let includes = Includes::of(&self.text, &self.path, &options, &toolkit)?;
+        let program = Program { name: self.path.as_str(), source: &self.text, options: &options, instance };
+        let compile = || compile_with_headers(nvrtc, program, &toolkit);
+        let Some(digest) = includes.digest() else { return compile() };
+        let key = cache_key(nvrtc, program, &digest);
+        let read_or_compile = || match cache::read(&key) {
+            Some(cached) => Ok(Arc::new(cached)),
+            None => compile().inspect(|new| cache::write(&key, new)),
+        };
+        shared_compilation(&key).get_or_init(read_or_compile).clone()
     }
-    let mut image = Image::parse(&compiled.cubin, path.as_str())?;
-    image.ptx = ptx.ok().and_then(|ptx| ptx.ptx);
-    Ok(image)
+
+    fn image_of(&self, compiled: &Compiled) -> Result<Image> {
+        let name = self.path.as_str();
+        let driver = driver::load()?;
+        if driver.is_simulator() {
+            let ptx = target::ptx_for_simulator(&String::from_utf8_lossy(&compiled.ptx), Nvrtc::get()?, driver);
+            return Image::parse(ptx.as_bytes(), name);
+        }
+        let ptx = Image::parse(&compiled.ptx, name);
+        if compiled.cubin.is_empty() {
+            return ptx;
+        }
+        let mut image = Image::parse(&compiled.cubin, name)?;
+        image.ptx = ptx.ok().and_then(|ptx| ptx.ptx);
+        Ok(image)
+    }
 }
 
-fn cache_key(nvrtc: &Nvrtc, path: &Utf8Path, source: &str, options: &[String]) -> Option<String> {
+/// The user's own folders are searched first.
+fn compile_with_headers(nvrtc: &Nvrtc, program: Program, toolkit: &[Utf8PathBuf]) -> Result<Arc<Compiled>> {
+    let mut options = program.options.to_vec();
+    let supplied = headers::write_supplied();
+    if let Ok(folder) = &supplied {
+        options.push(format!("--include-path={}", folder.path().display()));
+    }
+    options.extend(toolkit.iter().map(|folder| format!("--include-path={folder}")));
+    // A source that needs none of them compiles without.
+    match (compile_leniently(nvrtc, Program { options: &options, ..program }), &supplied) {
+        (Err(CudaError::Compile(log)), Err(error)) => Err(CudaError::Compile(format!(
+            "{log}\nThe standard headers could not be written ({error}): if it needs one, set TMPDIR to a folder"
+        ))),
+        (outcome, _) => outcome,
+    }
+}
+
+/// What NVRTC refuses is tried again as nvcc would read it. That comes second, since it could clash with a source's own
+/// definitions.
+fn compile_leniently(nvrtc: &Nvrtc, program: Program) -> Result<Arc<Compiled>> {
+    log::debug!(target: "cushare", "compiling {}", program.name);
+    let log = match nvrtc.compile(program) {
+        Err(CudaError::Compile(log)) => log,
+        outcome => return outcome.map(Arc::new),
+    };
+    let options = [program.options, &headers::options_like_nvcc()].concat();
+    let log = match nvrtc.compile(Program { options: &options, ..program }) {
+        Ok(compiled) => return Ok(Arc::new(compiled)),
+        // The first log's complaints about functions for the host would bury the real fault.
+        Err(CudaError::Compile(second_log)) if log.contains("host functions are not allowed") => second_log,
+        Err(_) => log,
+    };
+    Err(CudaError::Compile(headers::with_remedy(log, nvrtc.version)))
+}
+
+fn cache_key(nvrtc: &Nvrtc, program: Program, digest_of_includes: &[u8]) -> String {
+    let Program { name, source, options, instance } = program;
     let mut key = Sha256::new();
-    let version = nvrtc.version.to_string();
-    for part in [version.as_str(), path.as_str(), source].into_iter().chain(options.iter().map(String::as_str)) {
+    for part in [cache::FORMAT, &nvrtc.version.to_string(), name, source, instance.unwrap_or_default()] {
         key.update(Sha256::digest(part));
     }
-    let folder = path.parent().map_or(".".as_ref(), Utf8Path::as_std_path);
-    includes::add_to_key(&mut key, source, folder, options).then(|| folders::hex(&key.finalize()))
+    for option in options {
+        key.update(Sha256::digest(option));
+    }
+    for (name, text) in headers::supplied() {
+        key.update(Sha256::digest(name));
+        key.update(Sha256::digest(text));
+    }
+    key.update(digest_of_includes);
+    folders::hex(&key.finalize())
 }
 
-fn flight(key: &str) -> Arc<Flight> {
-    let mut flights = FLIGHTS.lock();
-    flights.retain(|_, flight| flight.strong_count() > 0);
-    flights.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-        let flight = Arc::default();
-        flights.insert(key.to_owned(), Arc::downgrade(&flight));
-        flight
-    })
+fn shared_compilation(key: &str) -> Arc<Compilation> {
+    let mut under_way = UNDER_WAY.lock();
+    under_way.retain(|_, compilation| compilation.strong_count() > 0);
+    if let Some(compilation) = under_way.get(key).and_then(Weak::upgrade) {
+        return compilation;
+    }
+    let compilation = Arc::default();
+    under_way.insert(key.to_owned(), Arc::downgrade(&compilation));
+    compilation
 }

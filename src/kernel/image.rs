@@ -23,6 +23,12 @@ pub(super) fn check_size(nbytes: usize, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether it is a binary or PTX, rather than CUDA C.
+pub(super) fn is_compiled(bytes: &[u8]) -> bool {
+    let is_ptx = |text: String| text.lines().any(|line| line.trim_start().starts_with(".version"));
+    bytes.starts_with(ELF) || bytes.starts_with(FATBIN) || text::decode(bytes, "").is_ok_and(is_ptx)
+}
+
 impl Image {
     pub(super) fn parse(bytes: &[u8], name: &str) -> Result<Self> {
         check_size(bytes.len(), name)?;
@@ -67,10 +73,37 @@ fn field(bytes: &[u8], at: usize, width: usize) -> Option<usize> {
     Some(bytes.get(at..at.checked_add(width)?)?.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
 }
 
-/// Where the last of a 64-bit ELF file's header tables ends. A cubin keeps both tables after its sections.
+/// Where a 64-bit ELF file ends: after its header tables, and after every section and segment that they name.
 fn elf_extent(bytes: &[u8]) -> Option<usize> {
-    let table = |start, entry_size, count| {
-        field(bytes, start, 8)?.checked_add(field(bytes, entry_size, 2)? * field(bytes, count, 2)?)
+    const HEADER_BYTES: usize = 0x40;
+    const CLASS_64: u8 = 2;
+    /// The types of section that hold bytes which the driver reads: code and data, symbols, strings and relocations.
+    const STORED_SECTIONS: [usize; 5] = [1, 2, 3, 4, 9];
+
+    if bytes.get(4) != Some(&CLASS_64) {
+        return None;
+    }
+    let mut extent = HEADER_BYTES;
+    let mut entries = |start_at, entry_size_at, count_at| {
+        let start = field(bytes, start_at, 8)?;
+        let entry_size = field(bytes, entry_size_at, 2)?;
+        let count = field(bytes, count_at, 2)?;
+        extent = extent.max(start.checked_add(entry_size * count)?);
+        Some((0..count).map(move |index| start + index * entry_size))
     };
-    Some(table(0x20, 0x36, 0x38)?.max(table(0x28, 0x3a, 0x3c)?))
+    let segments = entries(0x20, 0x36, 0x38)?;
+    let sections = entries(0x28, 0x3a, 0x3c)?;
+    if extent > bytes.len() {
+        return None;
+    }
+    let end = |offset_at, size_at| field(bytes, offset_at, 8)?.checked_add(field(bytes, size_at, 8)?);
+    for segment in segments {
+        extent = extent.max(end(segment + 0x08, segment + 0x20)?);
+    }
+    for section in sections {
+        if STORED_SECTIONS.contains(&field(bytes, section + 4, 4)?) {
+            extent = extent.max(end(section + 0x18, section + 0x20)?);
+        }
+    }
+    Some(extent)
 }

@@ -1,8 +1,8 @@
 //! Kernels, and launching them.
 
 use super::args::{Arg, Dim3, Parameter};
-use super::module::Loaded;
 use super::signature::Kind;
+use super::variables::Code;
 use crate::base::slot::{Borrowed, Slot};
 use crate::context::{Context, Shared};
 use crate::driver::context::{Attribute as DeviceAttribute, RawContext, device_attribute};
@@ -22,11 +22,13 @@ pub struct Kernel {
     function: Slot<Function>,
     name: String,
     parameters: Vec<Parameter>,
+    is_cooperative: bool,
 }
 
 struct Function {
     context: Arc<Shared>,
-    module: Arc<Loaded>,
+    code: Arc<Code>,
+    symbol: String,
     raw: RawFunction,
     max_threads: i64,
     /// The dynamic shared memory that it may have without asking for more.
@@ -35,22 +37,24 @@ struct Function {
 }
 
 impl Kernel {
-    pub(super) fn find(context: Arc<Shared>, module: Arc<Loaded>, name: &str) -> Result<Self> {
+    pub(super) fn new(context: Arc<Shared>, code: Arc<Code>, symbol: String, name: &str) -> Result<Self> {
         let _active = context.core.activate()?;
-        let raw = module.function(name)?;
-        let declared = module.signatures.get(name);
-        let sizes = raw.parameter_sizes(declared.map(Vec::len))?;
-        let kinds = declared.filter(|kinds| kinds.len() == sizes.len());
+        let raw = code.loaded.function(&symbol)?;
+        let outline = code.loaded.outline.as_ref().and_then(|outline| outline.kernels.get(&symbol));
+        let is_cooperative = outline.is_some_and(|outline| outline.has_grid_barrier);
+        let kinds = outline.map(|outline| &outline.parameters);
+        let sizes = raw.parameter_sizes(kinds.map(Vec::len))?;
+        let kinds = kinds.filter(|kinds| kinds.len() == sizes.len());
         let parameter = |(index, size)| Parameter { size, kind: kinds.map_or(Kind::Unknown, |kinds| kinds[index]) };
         let parameters = sizes.into_iter().enumerate().map(parameter).collect();
         let max_threads = raw.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?.into();
         let default_shared = raw.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)? as usize;
         let function =
-            Function { context, module, raw, max_threads, default_shared, asked_for_more: Mutex::new(false) };
-        Ok(Self { function: Slot::new("kernel", function), name: name.into(), parameters })
+            Function { context, code, symbol, raw, max_threads, default_shared, asked_for_more: Mutex::new(false) };
+        Ok(Self { function: Slot::new("kernel", function), name: name.into(), parameters, is_cooperative })
     }
 
-    /// Its name in the module.
+    /// The name that it was found by.
     pub fn name(&self) -> String {
         self.name.clone()
     }
@@ -71,7 +75,39 @@ impl Kernel {
         Ok(Arc::new(Context::of(self.function.borrow()?.context.clone())))
     }
 
-    /// Checks `arguments` against its parameters, and enqueues it on the current stream.
+    /// Whether all the blocks of a launch run at once, as `grid.sync()` needs. That is seen in source and in PTX.
+    pub fn is_cooperative(&self) -> bool {
+        self.is_cooperative
+    }
+
+    /// The same kernel with cooperative launches, for a cubin's, in which a grid-wide barrier cannot be seen.
+    pub fn cooperative(&self) -> Result<Arc<Self>> {
+        let Function { context, code, symbol, .. } = &*self.function.borrow()?;
+        let kernel = Self::new(context.clone(), code.clone(), symbol.clone(), &self.name)?;
+        Ok(Arc::new(Self { is_cooperative: true, ..kernel }))
+    }
+
+    /// How many blocks of this size the GPU can run at once, which is the most that a cooperative launch may have.
+    pub fn max_active_blocks(&self, block_threads: i32, shared_bytes: i32) -> Result<i32> {
+        let function = self.function.borrow()?;
+        let block = self.extent("block", block_threads.into(), 1, MAX_BLOCK, function.max_threads)?;
+        let Ok(shared_bytes) = usize::try_from(shared_bytes) else {
+            bail!(InvalidArgument, "shared_bytes cannot be negative, but is {shared_bytes}");
+        };
+        let _active = function.context.core.activate()?;
+        if shared_bytes > function.default_shared {
+            self.allow_shared(&function, shared_bytes)?;
+        }
+        function.max_active_blocks(block, shared_bytes)
+    }
+
+    /// Why one of `arguments`, which a launch would accept, may still not be what the kernel takes.
+    pub fn doubt_about(&self, arguments: &[Arg]) -> Option<String> {
+        let mut pairs = (1..).zip(arguments.iter().zip(&self.parameters));
+        pairs.find_map(|(position, (argument, parameter))| parameter.doubt(&self.name, position, argument))
+    }
+
+    /// Checks `arguments` against its parameters, and enqueues it on the current stream. An empty grid does nothing.
     ///
     /// # Safety
     /// The kernel touches only the memory that it is given, within bounds, and does not write to read-only views.
@@ -93,12 +129,21 @@ impl Kernel {
         arguments: &[Arg],
     ) -> Result<()> {
         let function = self.function.borrow()?;
-        let grid = self.extent("grid", grid.into(), MAX_GRID, i64::MAX)?;
-        let block = self.extent("block", block.into(), MAX_BLOCK, function.max_threads)?;
-        let (mut words, mut uses) = (SmallVec::new(), Uses::of([]));
+        let grid = self.extent("grid", grid.into(), 0, MAX_GRID, i64::MAX)?;
+        let is_empty = grid.contains(&0);
+        // A block's size is often the lesser of some limit and the request's size.
+        let least_block = if is_empty { 0 } else { 1 };
+        let block = self.extent("block", block.into(), least_block, MAX_BLOCK, function.max_threads)?;
+        let revision = function.code.revision.now();
+        let variables = function.code.used_by(&function.symbol);
+        let mut words = SmallVec::new();
+        let mut uses = Uses::of([]);
         self.marshal(&function, arguments, &mut words, &mut uses)?;
+        for (variable, write) in &variables {
+            uses.add(Handle::in_slot(&variable.region)?, *write);
+        }
         let place = |(word, argument): (&u64, &Arg)| match argument {
-            Arg::Raw(bytes) => bytes.as_ptr(),
+            Arg::Raw(bytes) | Arg::Record(bytes) => bytes.as_ptr(),
             _ => std::ptr::from_ref(word).cast(),
         };
         let places: SmallVec<[*const u8; 16]> = words.iter().zip(arguments).map(place).collect();
@@ -110,13 +155,41 @@ impl Kernel {
         if shared_bytes > function.default_shared {
             self.allow_shared(&function, shared_bytes)?;
         }
+        if self.is_cooperative && !is_empty {
+            self.check_cooperative_grid(&function, grid, block, shared_bytes)?;
+        }
         let launch = || {
             uses.holders().try_for_each(|region| region.check_loan())?;
+            if is_empty {
+                return Ok(());
+            }
+            let launch = if self.is_cooperative { RawFunction::launch_cooperatively } else { RawFunction::launch };
             // SAFETY: each place holds a value of its parameter's size. What the kernel does is the caller's word.
-            Ok(unsafe { function.raw.launch(grid, block, shared_bytes as u32, stream.raw, &places) }?)
+            Ok(unsafe { launch(function.raw, grid, block, shared_bytes as u32, stream.raw, &places) }?)
         };
         if ordering::submit(stream, &uses, launch)? == Mode::OwnCapture {
-            capture::keep(stream, [(function.module.clone() as _, false)]);
+            capture::keep(stream, [(function.code.loaded.clone() as _, false)]);
+            capture::keep_revision(stream, &function.code.revision, revision);
+        }
+        Ok(())
+    }
+
+    fn check_cooperative_grid(
+        &self,
+        function: &Function,
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared_bytes: usize,
+    ) -> Result<()> {
+        let blocks: i64 = grid.into_iter().map(i64::from).product();
+        let most = function.max_active_blocks(block, shared_bytes)?;
+        if blocks > most.into() {
+            bail!(
+                InvalidArgument,
+                "kernel `{}` is cooperative, so all its blocks must run at once, and the GPU holds {most} of this \
+                 size, not {blocks}: launch fewer, and let each loop over its share",
+                self.name
+            );
         }
         Ok(())
     }
@@ -135,15 +208,16 @@ impl Kernel {
     }
 
     #[inline]
-    fn extent(&self, what: &str, Dim3 { x, y, z }: Dim3, max: [i64; 3], max_product: i64) -> Result<[u32; 3]> {
-        let within = [x, y, z].iter().zip(max).all(|(extent, max)| (1..=max).contains(extent));
+    fn extent(&self, what: &str, extent: Dim3, min: i64, max: [i64; 3], max_product: i64) -> Result<[u32; 3]> {
+        let Dim3 { x, y, z } = extent;
+        let within = [x, y, z].iter().zip(max).all(|(extent, max)| (min..=max).contains(extent));
         if within && x * y * z <= max_product {
             return Ok([x as u32, y as u32, z as u32]);
         }
         let limit = if within {
             format!("it may have at most {max_product} threads")
         } else {
-            format!("each extent must be from 1 to {max:?}")
+            format!("each extent must be from {min} to {max:?}")
         };
         bail!(InvalidArgument, "kernel `{}` cannot be launched with a {what} of ({x}, {y}, {z}): {limit}", self.name)
     }
@@ -182,7 +256,9 @@ impl Kernel {
                 Arg::Pinned(buffer) => address_of(Handle::in_slot(&buffer.region)?, true)?,
                 Arg::Scalar(_, bits) => bits,
                 Arg::Integer(value) => value as u64,
-                Arg::Raw(_) => 0,
+                Arg::Float(value) if parameter.size == 4 => (value as f32).to_bits().into(),
+                Arg::Float(value) => value.to_bits(),
+                Arg::Raw(_) | Arg::Record(_) => 0,
             });
         }
         Ok(())
@@ -212,6 +288,15 @@ impl Kernel {
     /// Lets go of the kernel.
     pub fn close(&self) {
         self.function.close();
+    }
+}
+
+impl Function {
+    /// The context must be current.
+    fn max_active_blocks(&self, block: [u32; 3], shared_bytes: usize) -> Result<i32> {
+        let count = DeviceAttribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        let multiprocessors = device_attribute(self.context.core.name.device, count)?;
+        Ok(multiprocessors * self.raw.blocks_per_multiprocessor(block.iter().product(), shared_bytes)?)
     }
 }
 

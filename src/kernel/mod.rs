@@ -3,16 +3,23 @@
 mod args;
 mod cache;
 mod compile;
+mod headers;
 mod image;
 mod includes;
 mod launch;
+mod loaded;
+mod loads;
 mod module;
+mod names;
+mod outline;
 mod signature;
+mod target;
 mod text;
+mod variables;
 
 pub use args::{Arg, Dim3};
 pub(crate) use cache::check_folder;
-pub(crate) use compile::target_architecture;
 pub use launch::Kernel;
-pub(crate) use module::Loaded;
+pub(crate) use loaded::Loaded;
 pub use module::Module;
+pub(crate) use target::{check_driver, target_architecture};

@@ -1,77 +1,31 @@
 //! Loaded code.
 
+use super::compile::Source;
 use super::image::{self, Image};
-use super::signature::{self, Signatures};
-use super::{Kernel, compile::compile};
+use super::loaded::Loaded;
+use super::loads::Loads;
+use super::{Kernel, names};
 use crate::base::slot::Slot;
-use crate::base::stats::{Count, Counter};
-use crate::context::{Context, Core, Shared, reclaim::Pace};
-use crate::driver::kernel::{RawFunction, RawModule};
-use crate::driver::{Failure, code};
+use crate::context::{Context, Shared};
 use crate::error::{CudaError, Result, bail};
+use crate::memory::Buffer;
 use camino::Utf8Path;
+use parking_lot::Mutex;
 use std::io::{self, Read};
-use std::{ffi::CString, fmt, fs::File, sync::Arc};
+use std::{fmt, fs::File, sync::Arc};
+
+/// The endings of files that hold CUDA C, unless their contents show otherwise.
+const SOURCE_ENDINGS: [&str; 11] = ["cuh", "cuda", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "inl"];
 
 /// Loaded GPU code.
 pub struct Module {
-    loaded: Slot<(Arc<Shared>, Arc<Loaded>)>,
+    contents: Slot<Contents>,
     name: String,
 }
 
-/// A module in the driver. Kernels and graphs keep it loaded.
-pub(crate) struct Loaded {
-    core: Arc<Core>,
-    raw: RawModule,
-    pub(super) signatures: Signatures,
-    count: Option<Count>,
-}
-
-impl Loaded {
-    /// The SDK's own PTX, which does not count as one of the user's modules.
-    pub(crate) fn internal(core: &Arc<Core>, ptx: &str) -> Result<Self> {
-        let name = "the SDK's own kernels";
-        Self::new(core, &Image::parse(ptx.as_bytes(), name)?, name)
-    }
-
-    fn new(core: &Arc<Core>, image: &Image, name: &str) -> Result<Self> {
-        let _active = core.activate()?;
-        // SAFETY: an `Image` is text that ends in NUL, or a binary that is as long as its headers say.
-        let raw =
-            unsafe { RawModule::load(image.bytes()) }.map_err(|(failure, log)| load_error(failure, &log, name))?;
-        let signatures = image.ptx.as_deref().map(signature::read).unwrap_or_default();
-        Ok(Self { core: core.clone(), raw, signatures, count: None })
-    }
-
-    /// The context must be current.
-    pub(crate) fn function(&self, name: &str) -> Result<RawFunction> {
-        match CString::new(name).map(|name| self.raw.function(&name)) {
-            Ok(Err(Failure { code: code::NOT_FOUND, .. })) | Err(_) => {
-                let known: Vec<_> = self.signatures.keys().take(20).map(|name| format!("`{name}`")).collect();
-                let known = if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };
-                bail!(NotFound, "the module has no kernel `{name}`{known}: C++ mangles a name that is not extern \"C\"")
-            }
-            Ok(found) => Ok(found?),
-        }
-    }
-}
-
-fn load_error(failure: Failure, log: &str, name: &str) -> CudaError {
-    let remedy = match failure.code {
-        code::UNSUPPORTED_PTX_VERSION => ". The PTX is newer than the driver: load a cubin, or update the driver",
-        // An invalid image, no binary for this GPU, invalid PTX, invalid source, and what the simulator cannot run.
-        200 | 209 | 218 | 300 | 801 => "",
-        _ => return failure.into(),
-    };
-    CudaError::Compile(format!("{name} could not be loaded: {}{remedy}\n{log}", failure.describe()).trim_end().into())
-}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        let (raw, count) = (self.raw, self.count.take());
-        // SAFETY: this value owned the module, and the driver waits for running kernels before it unloads.
-        self.core.destroy_later(Pace::Blocking, "unloading a module", count, move || unsafe { raw.unload() });
-    }
+struct Contents {
+    context: Arc<Shared>,
+    loads: Mutex<Loads>,
 }
 
 fn read_file(path: &Utf8Path) -> Result<Vec<u8>> {
@@ -86,50 +40,83 @@ fn read_file(path: &Utf8Path) -> Result<Vec<u8>> {
     Ok(contents)
 }
 
+fn is_source(path: &Utf8Path, contents: &[u8]) -> bool {
+    let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+    ending == "cu" || (SOURCE_ENDINGS.contains(&ending.as_str()) && !image::is_compiled(contents))
+}
+
 impl Context {
     /// Loads PTX text, a cubin or a fatbin. The driver waits for every stream while it loads.
     pub fn load_image(&self, image: &[u8]) -> Result<Arc<Module>> {
-        self.load_with("the image", |_| Image::parse(image, "the image"))
+        let context = self.usable()?;
+        Module::load(context, &Image::parse(image, "the image")?, "the image", None)
     }
 
-    /// Loads a file of PTX, a cubin or a fatbin, or compiles a `.cu` file.
+    /// Loads a file of PTX, a cubin or a fatbin, or compiles a file of CUDA C, such as `.cu`, `.cuh` or `.cpp`.
     pub fn load_file(&self, path: &(impl AsRef<Utf8Path> + ?Sized)) -> Result<Arc<Module>> {
+        let context = self.usable()?;
         let path = path.as_ref();
-        self.load_with(path.as_str(), |device| match path.extension() {
-            Some(suffix) if suffix.eq_ignore_ascii_case("cu") => compile(device, path, &read_file(path)?, &[]),
-            _ => Image::parse(&read_file(path)?, path.as_str()),
-        })
+        let contents = read_file(path)?;
+        if !is_source(path, &contents) {
+            return Module::load(context, &Image::parse(&contents, path.as_str())?, path.as_str(), None);
+        }
+        let source = Source::new(self.device(), path, &contents, &[])?;
+        Module::load(context, &source.compile()?, path.as_str(), Some(source))
     }
 
     /// Compiles CUDA C with NVRTC and loads it. The result is cached on disk.
     pub fn compile(&self, source: &str, options: &[String]) -> Result<Arc<Module>> {
-        self.load_with("source.cu", |device| compile(device, "source.cu".into(), source.as_bytes(), options))
+        let context = self.usable()?;
+        let source = Source::new(self.device(), "source.cu".into(), source.as_bytes(), options)?;
+        Module::load(context, &source.compile()?, "source.cu", Some(source))
     }
 
-    fn load_with(&self, name: &str, image: impl FnOnce(i32) -> Result<Image>) -> Result<Arc<Module>> {
+    fn usable(&self) -> Result<Arc<Shared>> {
         let context = self.shared.get()?;
         context.core.check()?;
-        let mut loaded = Loaded::new(&context.core, &image(self.device())?, name)?;
-        loaded.count = Some(Counter::Modules.hold(1));
-        Ok(Arc::new(Module { loaded: Slot::new("module", (context, Arc::new(loaded))), name: name.into() }))
+        Ok(context)
     }
 }
 
 impl Module {
-    /// The kernel of this name. C++ mangles names unless the kernel is `extern "C"`.
-    pub fn kernel(&self, name: &str) -> Result<Arc<Kernel>> {
-        let (context, loaded) = self.loaded.get()?;
-        Kernel::find(context, loaded, name).map(Arc::new)
+    fn load(context: Arc<Shared>, image: &Image, name: &str, source: Option<Source>) -> Result<Arc<Self>> {
+        let loads = Mutex::new(Loads::new(Loaded::users(&context.core, image, name)?, source));
+        Ok(Arc::new(Self { contents: Slot::new("module", Contents { context, loads }), name: name.into() }))
     }
 
-    /// Lets go of the code. Its kernels keep it loaded.
+    /// The kernel with this symbol or C++ name, such as `fill`, `ops::fill`, `fill(int*)` or `fill<float>`.
+    ///
+    /// An instance of a template is compiled if the module came from source and lacks it.
+    pub fn kernel(&self, name: &str) -> Result<Arc<Kernel>> {
+        let contents = self.contents.borrow()?;
+        let (code, symbol) = contents.loads.lock().kernel(&contents.context, name)?;
+        Kernel::new(contents.context.clone(), code, symbol, name).map(Arc::new)
+    }
+
+    /// A buffer over a `__constant__` or `__device__` variable. It is ordered against the kernels that use it.
+    ///
+    /// The first call for each variable waits for the SDK's streams.
+    pub fn variable(&self, name: &str) -> Result<Arc<Buffer>> {
+        let contents = self.contents.borrow()?;
+        let mut loads = contents.loads.lock();
+        let (code, symbol) = loads.variable(name)?;
+        if let Some(buffer) = code.variable(&contents.context, &symbol)? {
+            return Ok(buffer);
+        }
+        let symbols = loads.used_variables();
+        let known =
+            if symbols.is_empty() { String::new() } else { format!(" (its kernels use {})", names::list(&symbols)) };
+        bail!(NotFound, "the module has no `__constant__` or `__device__` variable `{name}`{known}")
+    }
+
+    /// Lets go of the code. Its kernels and variables keep it loaded.
     pub fn close(&self) {
-        self.loaded.close();
+        self.contents.close();
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Module({}{})", self.name, self.loaded.state())
+        write!(f, "Module({}{})", self.name, self.contents.state())
     }
 }

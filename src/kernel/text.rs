@@ -25,9 +25,87 @@ pub(super) fn decode(bytes: &[u8], name: &str) -> Result<String> {
     Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n") + "\n")
 }
 
+/// In Shift-JIS, GBK and Big5 a character can end in the byte of a backslash. At the end of a `//` comment, that makes
+/// the next line part of the comment.
+pub(super) fn refuse_swallowed_lines(bytes: &[u8], name: &str) -> Result<()> {
+    // UTF-16 and UTF-32 have NULs.
+    if str::from_utf8(bytes).is_ok() || bytes.trim_ascii_end().split_last().is_some_and(|(_, rest)| rest.contains(&0)) {
+        return Ok(());
+    }
+    let text = decode(bytes, name)?;
+    let mut is_in_block_comment = false;
+    let mut swallowing_line = None;
+    for (number, line) in (1..).zip(text.lines()) {
+        let parts = LineParts::of(line, &mut is_in_block_comment);
+        if let Some(comment) = swallowing_line.filter(|_| parts.has_code) {
+            bail!(
+                Compile,
+                "{name} is not UTF-8, and the comment on line {comment} ends in a byte that the compiler reads as a \
+                 backslash, so it would skip line {number}: save the file as UTF-8"
+            );
+        }
+        let may_be_half_a_character =
+            line.strip_suffix('\\').is_some_and(|rest| rest.ends_with(|c: char| !c.is_ascii()));
+        swallowing_line = (parts.has_line_comment && may_be_half_a_character).then_some(number);
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct LineParts {
+    has_code: bool,
+    has_line_comment: bool,
+}
+
+impl LineParts {
+    fn of(line: &str, is_in_block_comment: &mut bool) -> Self {
+        let mut parts = Self::default();
+        let mut rest = line.trim_start();
+        while let Some(first) = rest.chars().next() {
+            if *is_in_block_comment {
+                let Some((_, after)) = rest.split_once("*/") else { break };
+                *is_in_block_comment = false;
+                rest = after;
+            } else if rest.starts_with("//") {
+                parts.has_line_comment = true;
+                break;
+            } else if let Some(after) = rest.strip_prefix("/*") {
+                *is_in_block_comment = true;
+                rest = after;
+            } else {
+                parts.has_code = true;
+                rest = &rest[first.len_utf8()..];
+                if first == '"' {
+                    rest = rest.split_once('"').map_or(rest, |(_, after)| after);
+                }
+            }
+            rest = rest.trim_start();
+        }
+        parts
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::decode;
+    use super::{decode, refuse_swallowed_lines};
+
+    #[test]
+    fn a_double_byte_comment_is_refused_only_where_it_would_hide_code() {
+        let check = |text: &str| refuse_swallowed_lines(&encoding_rs::SHIFT_JIS.encode(text).0, "it");
+        for hiding in ["a; // \u{8868}\nb;", "a; // \u{8868}\r\nb;", "p(\"/*\"); // \u{8868}\n/* */ b;"] {
+            assert!(check(hiding).unwrap_err().to_string().contains("line 2: save the file as UTF-8"), "{hiding}");
+        }
+        for harmless in [
+            "a; // \u{8868}\n\nb;",
+            "a; // \u{8868}\n// more\nb;",
+            "a; // \u{8868}.\nb;",
+            "/* see http://x \u{8868}\nmore */ b;",
+            "#define A /* \u{65e5} */\\\n b;",
+            "a; // \u{8868}",
+        ] {
+            assert!(check(harmless).is_ok(), "{harmless}");
+        }
+    }
 
     #[test]
     fn every_way_of_saving_gives_the_same_text() {

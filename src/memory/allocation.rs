@@ -188,6 +188,13 @@ pub(super) fn drop_when_unused(history: &History, value: impl Send + 'static) {
     });
 }
 
+pub(crate) fn require_size(what: &str, holds: usize, given: usize) -> Result<()> {
+    if holds != given {
+        bail!(InvalidArgument, "{what} holds {holds} bytes, but the array given has {given}: the sizes must match");
+    }
+    Ok(())
+}
+
 /// A range of an allocation.
 #[derive(Clone)]
 pub(crate) struct Region {
@@ -245,14 +252,7 @@ impl Region {
     }
 
     pub(crate) fn require_size(&self, what: &str, nbytes: usize) -> Result<()> {
-        if nbytes != self.nbytes {
-            bail!(
-                InvalidArgument,
-                "{what} holds {} bytes, but the array given has {nbytes}: the sizes must match",
-                self.nbytes
-            );
-        }
-        Ok(())
+        require_size(what, self.nbytes, nbytes)
     }
 
     pub(crate) fn device(&self) -> usize {
@@ -267,39 +267,65 @@ impl Region {
         stream::current(&self.memory.context)
     }
 
-    /// Lends out pinned memory for reading. The caller has waited for the GPU's writes.
-    pub(crate) fn view<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
-        assert_ne!(self.memory.host, 0, "only pinned memory is on the host");
-        let _pass = self.memory.gate.pass(false);
-        // SAFETY: the range is within a live mapping, and the gate keeps out the SDK's other writers.
-        read(unsafe { std::slice::from_raw_parts(self.host() as *const u8, self.nbytes) })
+    /// Waits for the GPU's writes to pinned memory, and lends it out.
+    pub(crate) fn read_pinned<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let _pass = self.pass_for_host(false)?;
+        // SAFETY: the range is within a live mapping, and the pass keeps out the GPU's writes and the SDK's.
+        Ok(read(unsafe { std::slice::from_raw_parts(self.pinned_start(), self.nbytes) }))
     }
 
-    /// Lends out pinned memory for writing. The caller has waited for the GPU's reads and writes.
-    pub(crate) fn view_mut<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> T {
-        assert_ne!(self.memory.host, 0, "only pinned memory is on the host");
-        let _pass = self.memory.gate.pass(true);
-        // SAFETY: the range is within a live mapping, and the gate keeps out the SDK's other users.
-        write(unsafe { std::slice::from_raw_parts_mut(self.host() as *mut u8, self.nbytes) })
+    /// Waits for the GPU's reads and writes of pinned memory, and lends it out.
+    pub(crate) fn write_pinned<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
+        let _pass = self.pass_for_host(true)?;
+        // SAFETY: the range is within a live mapping, and the pass keeps out the GPU and the SDK's other users.
+        Ok(write(unsafe { std::slice::from_raw_parts_mut(self.pinned_start(), self.nbytes) }))
     }
 
-    /// Copies into pinned memory, from what may be another language's view of the same memory.
+    /// Waits, and copies into pinned memory from what may be another language's view of the same memory.
     pub(crate) fn fill_from(&self, data: &[u8]) -> Result<()> {
-        assert!(self.memory.host != 0 && data.len() <= self.nbytes);
-        let _pass = self.memory.gate.pass(true);
-        self.check_loan()?;
-        // SAFETY: the range is within a live mapping, and `copy` allows the two to overlap.
-        unsafe { std::ptr::copy(data.as_ptr(), self.host() as *mut u8, data.len()) };
+        assert!(data.len() <= self.nbytes);
+        let _pass = self.pass_for_host(true)?;
+        // SAFETY: as in `write_pinned`, and `copy` allows the two to overlap.
+        unsafe { std::ptr::copy(data.as_ptr(), self.pinned_start(), data.len()) };
         Ok(())
     }
 
-    /// Copies out of pinned memory, to what may be another language's view of the same memory.
+    /// Waits, and copies out of pinned memory to what may be another language's view of the same memory.
     pub(crate) fn copy_to(&self, out: &mut [u8]) -> Result<()> {
-        assert!(self.memory.host != 0 && out.len() <= self.nbytes);
-        let _pass = self.memory.gate.pass(false);
-        self.check_loan()?;
-        // SAFETY: the range is within a live mapping, and `copy` allows the two to overlap.
-        unsafe { std::ptr::copy(self.host() as *const u8, out.as_mut_ptr(), out.len()) };
+        assert!(out.len() <= self.nbytes);
+        let _pass = self.pass_for_host(false)?;
+        // SAFETY: as in `read_pinned`, and `copy` allows the two to overlap.
+        unsafe { std::ptr::copy(self.pinned_start(), out.as_mut_ptr(), out.len()) };
         Ok(())
+    }
+
+    /// Lends out pinned memory without asking its history, for a caller who has learnt of the GPU's end by other means.
+    ///
+    /// # Safety
+    /// No work that writes this range is in flight.
+    pub(crate) unsafe fn read_pinned_now<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        let _pass = self.memory.gate.pass(false);
+        // SAFETY: the range is within a live mapping, the pass keeps out new writers, and there are no earlier ones.
+        read(unsafe { std::slice::from_raw_parts(self.pinned_start(), self.nbytes) })
+    }
+
+    /// # Safety
+    /// No work that reads or writes this range is in flight.
+    pub(crate) unsafe fn write_pinned_now<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> T {
+        let _pass = self.memory.gate.pass(true);
+        // SAFETY: the range is within a live mapping, the pass keeps out new users, and there are no earlier ones.
+        write(unsafe { std::slice::from_raw_parts_mut(self.pinned_start(), self.nbytes) })
+    }
+
+    fn pass_for_host(&self, write: bool) -> Result<Pass<'_>> {
+        self.memory.context.core.check()?;
+        let pass = self.memory.gate.pass_for_host(write)?;
+        self.check_loan()?;
+        Ok(pass)
+    }
+
+    fn pinned_start(&self) -> *mut u8 {
+        assert_ne!(self.memory.host, 0, "only pinned memory is on the host");
+        self.host() as *mut u8
     }
 }

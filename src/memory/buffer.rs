@@ -142,7 +142,7 @@ impl Buffer {
         Ok(Self::of(region, self.readonly, Some(Box::new(layout))))
     }
 
-    /// Copies `data` to its start. It waits for the stream only if `data` is larger than 8 MiB.
+    /// Copies `data` to its start. It waits only if `data` is larger than 8 MiB, or the stream is 64 MiB behind.
     pub fn write<T: Pod>(&self, data: &[T]) -> Result<()> {
         let target = self.writable()?;
         transfer::upload(&target.current_stream()?.timeline, &target, bytemuck::cast_slice(data))

@@ -10,6 +10,7 @@ use crate::base::report;
 use crate::base::stats::{Count, Counter};
 use crate::context::reclaim::{self, Pace};
 use crate::context::{Core, Part};
+use crate::driver::context::{Attribute, device_attribute};
 use crate::driver::{code, memory, memory::RawPool};
 use crate::error::{CudaError, Result, bail};
 use crate::stream::{Kind, Mode, Timeline};
@@ -58,15 +59,32 @@ pub(super) struct DeviceBlock {
     _bytes: Count,
 }
 
+pub(crate) fn require_memory_pools(device: i32) -> Result<()> {
+    if device_attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+        bail!(
+            NoDevice,
+            "device {device} has no stream-ordered memory pools, which the SDK needs: use another GPU, or on a vGPU \
+             ask its administrator to enable unified memory"
+        );
+    }
+    Ok(())
+}
+
 impl Part for DevicePool {
     const PLACE: usize = 1;
 
     fn new(core: &Arc<Core>) -> Result<Self> {
         let _active = core.activate()?;
-        let (raw, limit) = (RawPool::create(core.name.device)?, AtomicUsize::new(usize::MAX));
-        let (held, retired) = Default::default();
-        let pool =
-            Self(Arc::new(Pool { core: core.clone(), raw, limit, held, retired, free_lists: Default::default() }));
+        require_memory_pools(core.name.device)?;
+        let raw = RawPool::create(core.name.device)?;
+        let pool = Self(Arc::new(Pool {
+            core: core.clone(),
+            raw,
+            limit: AtomicUsize::new(usize::MAX),
+            held: AtomicUsize::new(0),
+            retired: AtomicUsize::new(0),
+            free_lists: Default::default(),
+        }));
         raw.keep_memory()?;
         Ok(pool)
     }

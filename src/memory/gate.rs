@@ -2,7 +2,7 @@
 //!
 //! An operation holds it from finding its dependencies to noting its own use: a writer alone, readers together.
 
-use super::history::History;
+use super::history::{Dependency, History};
 use crate::base::wait;
 use crate::error::Result;
 use crate::stream::Timeline;
@@ -26,6 +26,20 @@ impl Gate {
             Pass::Sole(self.0.try_write().unwrap_or_else(|| wait::detached(|| self.0.write())))
         } else {
             Pass::Shared(self.share())
+        }
+    }
+
+    /// Waits until the host may read the memory, or write it. No use that conflicts can start meanwhile.
+    pub(super) fn pass_for_host(&self, write: bool) -> Result<Pass<'_>> {
+        loop {
+            let mut pass = self.pass(write);
+            let pending = pass.history(|history| history.dependencies(write, None));
+            if pending.iter().all(Dependency::is_moot) {
+                return Ok(pass);
+            }
+            // Another thread may start a use during the wait, so the history is read again after it.
+            drop(pass);
+            Pass::Brief(self).after(write, None, Timeline::wait_for)?;
         }
     }
 

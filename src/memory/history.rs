@@ -55,6 +55,11 @@ impl Dependency {
         }
     }
 
+    /// Whether its context has been found to be gone, and its work with it.
+    pub(super) fn is_moot(&self) -> bool {
+        self.stream.core.is_known_lost()
+    }
+
     /// Polls it for a destructor. See Note [Failures in destructors].
     pub(super) fn has_passed(&mut self) -> bool {
         let mut poll = || match self.settle()? {

@@ -13,8 +13,9 @@ mod scratch;
 pub(crate) mod transfer;
 pub(crate) mod turns;
 
-pub(crate) use allocation::{Allocation, Region};
+pub(crate) use allocation::{Allocation, Region, require_size};
 pub use buffer::Buffer;
+pub(crate) use device_pool::require_memory_pools;
 pub(crate) use handle::Handle;
 pub use pinned::PinnedBuffer;
 pub(crate) use scratch::Scratch;

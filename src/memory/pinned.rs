@@ -22,10 +22,8 @@ impl Context {
     }
 }
 
-/// Waits until the host may read, or write.
-fn for_host(region: &Region, write: bool) -> Result<()> {
-    capture::refuse_host_work("using a pinned buffer")?;
-    region.memory.wait(write)
+fn refuse_capture() -> Result<()> {
+    capture::refuse_host_work("using a pinned buffer")
 }
 
 impl PinnedBuffer {
@@ -60,7 +58,7 @@ impl PinnedBuffer {
     /// Waits until the GPU has finished with it, and copies `data` to its start.
     pub fn write<T: Pod>(&self, data: &[T]) -> Result<()> {
         let target = self.region()?.room_for(size_of_val(data))?;
-        for_host(&target, true)?;
+        refuse_capture()?;
         target.fill_from(bytemuck::cast_slice(data))
     }
 
@@ -68,19 +66,22 @@ impl PinnedBuffer {
     pub fn read<T: Pod>(&self, out: &mut [T]) -> Result<()> {
         let source = self.region()?;
         source.require_size("the pinned buffer", size_of_val(out))?;
-        for_host(&source, false)?;
+        refuse_capture()?;
         source.copy_to(bytemuck::cast_slice_mut(out))
     }
 
     /// Waits until the GPU has finished with it, and lends out its bytes. `access` must not use this buffer.
     pub fn with_bytes<T>(&self, access: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
         let region = self.region()?;
-        for_host(&region, true).map(|()| region.view_mut(access))
+        refuse_capture()?;
+        region.write_pinned(access)
     }
 
     /// Waits until the GPU has finished with it.
     pub fn synchronize(&self) -> Result<()> {
-        for_host(&self.region()?, true)
+        let region = self.region()?;
+        refuse_capture()?;
+        region.memory.wait(true)
     }
 
     /// Lets go of the memory without waiting. Live views defer the free.

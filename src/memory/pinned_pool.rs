@@ -9,7 +9,7 @@ use crate::base::wait;
 use crate::context::{Core, Part, reclaim::Pace};
 use crate::driver::memory;
 use crate::error::{CudaError, Result, bail};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Weak};
@@ -48,6 +48,14 @@ fn physical_memory() -> usize {
     read(libc::_SC_PHYS_PAGES).saturating_mul(read(libc::_SC_PAGESIZE))
 }
 
+/// A forked child does not get the pages. If it did, then before Linux 5.9, and on WSL2, the parent's next write would
+/// go to a copy that the GPU does not see.
+fn map(size: usize) -> std::io::Result<MmapRaw> {
+    let mapping = MmapRaw::from(MmapOptions::new().len(size).map_anon()?);
+    mapping.advise(Advice::DontFork)?;
+    Ok(mapping)
+}
+
 impl Part for PinnedPool {
     const PLACE: usize = 2;
 
@@ -70,10 +78,10 @@ impl PinnedPool {
         if size > total {
             bail!(OutOfMemory, "{nbytes} bytes cannot be pinned: the machine has {total} bytes of memory");
         }
-        let mapping = MmapOptions::new().len(size).map_anon().map(MmapRaw::from);
         let mapping =
-            mapping.map_err(|cause| CudaError::OutOfMemory(format!("{nbytes} bytes cannot be pinned: {cause}")))?;
-        let (host, _active) = (mapping.as_ptr() as usize, self.core.activate()?);
+            map(size).map_err(|cause| CudaError::OutOfMemory(format!("{nbytes} bytes cannot be pinned: {cause}")))?;
+        let host = mapping.as_ptr() as usize;
+        let _active = self.core.activate()?;
         // SAFETY: `Pages` keeps the mapping until it is unpinned.
         unsafe { memory::pin(host, size) }?;
         let mapping = Some((mapping, Counter::PinnedBytes.hold(size)));

@@ -65,21 +65,37 @@ fn staging(like: &Region, nbytes: usize) -> Result<Region> {
     Allocation::pinned(like.memory.context.clone(), nbytes, None).map(Region::whole)
 }
 
+fn wait_for_room(stream: &Timeline, nbytes: usize) -> Result<()> {
+    loop {
+        let obstacle = stream.uploads.lock().obstacle(nbytes, |point| stream.is_past(point));
+        match obstacle {
+            Some(point) => stream.wait_for(point)?,
+            None => return Ok(()),
+        }
+    }
+}
+
 pub(crate) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Result<()> {
     let target = target.room_for(data.len())?;
     let _active = stream.core.activate()?;
-    if stream.admit()? == Mode::ForeignCapture {
+    let mode = stream.admit()?;
+    if mode == Mode::ForeignCapture {
         bail!(Capturing, "another library's graph would outlive the staging of an upload: copy from a pinned buffer");
     }
     let mut in_flight: [Option<Region>; 2] = [None, None];
     for (index, piece) in data.chunks(PIECE).enumerate() {
         // A graph keeps its staging, and waits for nothing now.
         in_flight[index % 2].take().map(|earlier| earlier.memory.wait(true)).transpose()?;
+        if mode == Mode::Run {
+            wait_for_room(stream, piece.len())?;
+        }
         let staged = staging(&target, piece.len())?;
         staged.fill_from(piece)?;
         if copy(stream, Route::ToDevice, &target.slice(index * PIECE, piece.len())?, &staged)? == Mode::Run {
             // The staging needs this event to be reused, and it lets readers elsewhere wait for just the upload.
-            stream.mark(stream.latest())?;
+            let point = stream.latest();
+            stream.uploads.lock().add(point, piece.len());
+            stream.mark(point)?;
         }
         in_flight[index % 2] = Some(staged);
     }

@@ -1,7 +1,7 @@
 //! Loading ONNX Runtime's CUDA provider, with the NVIDIA libraries that it needs.
 
-use super::library::{Failure, INSTALL, Owned, Runtime, api, call, file_holding, files_named};
-use crate::driver::{open_library, symbol};
+use super::library::{Failure, INSTALL, Owned, Runtime, api, call, files_named};
+use crate::driver::{file_holding, open_library, symbol};
 use crate::error::{Result, bail};
 use camino::Utf8Path;
 use libloading::Library;

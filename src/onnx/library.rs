@@ -1,7 +1,7 @@
 //! Finding and starting ONNX Runtime's C library, and the rules for every call into it.
 
 use crate::base::process::{self, InDriver};
-use crate::driver::{open_library, symbol};
+use crate::driver::{file_holding, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use once_cell::sync::OnceCell;
@@ -45,18 +45,6 @@ pub(super) fn files_named(folder: &Utf8Path, prefix: &str) -> Vec<Utf8PathBuf> {
         entries.filter(|entry| entry.file_name().starts_with(prefix)).map(|entry| entry.into_path()).collect();
     files.sort();
     files
-}
-
-/// The file that holds a loaded library's code or data.
-pub(super) fn file_holding(address: *const c_void) -> Option<Utf8PathBuf> {
-    // SAFETY: zeros are a valid `Dl_info`, `dladdr` takes any address, and on success the name is a C string.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(address, &mut info) == 0 {
-            return None;
-        }
-        CStr::from_ptr(info.dli_fname).to_str().ok().map(Utf8PathBuf::from)
-    }
 }
 
 fn candidates() -> Vec<Utf8PathBuf> {

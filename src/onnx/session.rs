@@ -46,9 +46,11 @@ impl SessionOptions {
         options.set(c"optimization.disable_specified_optimizers", c"EmbedLayerNormFusion")?;
         let device = c_text(&device.to_string())?;
         let stream = c_text(&stream.address().to_string())?;
-        let settings: [(&CStr, &CStr); 4] = [
+        let settings: [(&CStr, &CStr); 5] = [
             (c"device_id", &device),
             (c"user_compute_stream", &stream),
+            // Without this key, the C interface drops the stream in silence, and runs on the default one.
+            (c"has_user_compute_stream", c"1"),
             // Precision is never lowered unasked.
             (c"use_tf32", c"0"),
             // The default times every algorithm on each new shape.

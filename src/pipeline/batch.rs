@@ -170,7 +170,7 @@ impl InPlace<'_, '_> {
             let mut lane = self.next_lane(admission).await?;
             admission = Admission::Continuing;
             let started = Instant::now();
-            lane.memory.host_input.view_mut(|staging| {
+            lane.write_staging(|staging| {
                 let mut room = &mut staging[group.plan.inputs[0].clone()];
                 for request in &requests[group.requests.clone()] {
                     room.split_off_mut(..request.len()).expect("the plan has room for it").copy_from_slice(request);

@@ -86,9 +86,7 @@ impl Finished {
     /// Lends out the bytes of an output that has come to the host.
     pub(super) fn read<T>(&self, index: usize, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         match self {
-            Self::OnLane(lane, run) => {
-                Ok(lane.memory.host_output.view(|all| read(&all[run.plan.outputs[index].clone()])))
-            }
+            Self::OnLane(lane, run) => Ok(lane.read_results(|all| read(&all[run.plan.outputs[index].clone()]))),
             Self::Copied(outputs) => outputs[index].bytes().map(read),
         }
     }

@@ -139,7 +139,7 @@ impl Executor {
         requests: &[&Request],
         rows: impl Iterator<Item = usize> + Clone,
     ) {
-        lane.memory.host_input.view_mut(|staging| {
+        lane.write_staging(|staging| {
             for (index, span) in plan.inputs.iter().enumerate() {
                 let spec = self.planner.declaration.inputs.get(index);
                 let mut room = &mut staging[span.clone()];
@@ -166,7 +166,7 @@ impl Executor {
     ) -> Result<()> {
         lane.clear_input_from(0)?;
         lane.used_input_bytes = plan.bytes_in();
-        lane.memory.host_input.view_mut(|staging| write_indices(staging, plan, rows));
+        lane.write_staging(|staging| write_indices(staging, plan, rows));
         for place in 0..requests.len() {
             lane.memory.signals.verdict(place).store(0, Release);
         }
@@ -174,11 +174,15 @@ impl Executor {
             let spec = self.planner.declaration.inputs.get(index);
             let upload = |range: Range<usize>, bytes: Option<&[u8]>| {
                 let staged = lane.memory.host_input.slice(range.start, range.len())?;
-                match bytes {
-                    Some(bytes) => staged.fill_from(bytes)?,
-                    None if spec.and_then(ArraySpec::filler).is_none() => return Ok(()),
-                    None => staged.view_mut(|room| fill_spare(room, spec)),
+                if bytes.is_none() && spec.and_then(ArraySpec::filler).is_none() {
+                    return Ok(());
                 }
+                let fill = |room: &mut [u8]| match bytes {
+                    Some(bytes) => room.copy_from_slice(bytes),
+                    None => fill_spare(room, spec),
+                };
+                // SAFETY: `write_staging` found the lane idle, and the copies enqueued since are of other ranges.
+                unsafe { staged.write_pinned_now(fill) };
                 let target = lane.memory.input.slice(range.start, range.len())?;
                 transfer::copy(&lane.stream, Route::ToDevice, &target, &staged).map(drop)
             };
@@ -255,7 +259,7 @@ impl Executor {
     pub(super) fn scatter(&self, lane: &LaneState, run: &Run) -> Vec<Result<Vec<Output>>> {
         let mut starts: SmallVec<[usize; 2]> = run.plan.outputs.iter().map(|span| span.start).collect();
         let mut results = Vec::with_capacity(run.shares.len());
-        lane.memory.host_output.view(|host_output| {
+        lane.read_results(|host_output| {
             for (place, share) in run.shares.iter().enumerate() {
                 let mut outputs = Vec::with_capacity(starts.len());
                 for (index, start) in starts.iter_mut().enumerate() {

@@ -7,7 +7,7 @@ use crate::driver::stream::{RawGraph, RawGraphExec};
 use crate::error::Result;
 use crate::memory::ordering::{self, Uses};
 use crate::memory::{Allocation, Scratch};
-use crate::stream::{Timeline, capture::Kept};
+use crate::stream::{Timeline, capture::Kept, capture::KeptRevision};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::{any::Any, sync::Arc};
 
@@ -31,6 +31,7 @@ impl GraphSwitch {
 pub(super) struct Dependencies {
     pub(super) uses: Uses,
     modules: Vec<Arc<dyn Any + Send + Sync>>,
+    revisions: Vec<Arc<KeptRevision>>,
     /// The user's buffers, each with its count of releases at the capture.
     buffers: Vec<(Arc<Allocation>, usize)>,
     /// Those of the user's buffers that it writes.
@@ -53,11 +54,16 @@ impl Dependencies {
     pub(super) fn new(kept: Vec<Kept>, lane_memory: &Uses, scratch: &Scratch, switch: GraphSwitch) -> Self {
         let mut uses = Uses::of([]);
         let mut modules: Vec<Arc<dyn Any + Send + Sync>> = Vec::new();
+        let mut revisions: Vec<Arc<KeptRevision>> = Vec::new();
         for (object, write) in kept {
-            match object.downcast::<Allocation>() {
-                Ok(memory) => uses.add(memory, write),
-                Err(module) if modules.iter().any(|known| Arc::ptr_eq(known, &module)) => {}
-                Err(module) => modules.push(module),
+            if let Ok(memory) = object.clone().downcast::<Allocation>() {
+                uses.add(memory, write);
+            } else if let Ok(revision) = object.clone().downcast::<KeptRevision>() {
+                if !revisions.iter().any(|known| known.is_of_same_thing(&revision)) {
+                    revisions.push(revision);
+                }
+            } else if !modules.iter().any(|known| Arc::ptr_eq(known, &object)) {
+                modules.push(object);
             }
         }
         let mut buffers = Vec::new();
@@ -80,12 +86,13 @@ impl Dependencies {
                 written.push(memory.clone());
             }
         }
-        Self { uses, modules, buffers, written, private, foreign: ForeignMemory::default(), switch }
+        Self { uses, modules, revisions, buffers, written, private, foreign: ForeignMemory::default(), switch }
     }
 
     /// The context must be current.
     pub(super) fn validity(&self) -> Result<Validity> {
-        if self.switch.is_discarded() || !self.foreign.is_intact()? {
+        let is_outdated = !self.revisions.iter().all(|revision| revision.is_current());
+        if is_outdated || self.switch.is_discarded() || !self.foreign.is_intact()? {
             return Ok(Validity::Invalid);
         }
         if self.buffers.iter().any(|(memory, releases)| memory.handles.releases() != *releases) {

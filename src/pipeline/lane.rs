@@ -157,6 +157,25 @@ impl LaneState {
         })
     }
 
+    /// Lends out the pinned memory of the inputs. A lane's end is known from its flag, so the history is not asked.
+    pub(super) fn write_staging<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> T {
+        assert!(self.is_settled(), "a lane's inputs are staged between runs");
+        // SAFETY: only this lane's runs use the memory, and none is in flight.
+        unsafe { self.memory.host_input.write_pinned_now(write) }
+    }
+
+    pub(super) fn read_staging<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        // SAFETY: the GPU never writes it.
+        unsafe { self.memory.host_input.read_pinned_now(read) }
+    }
+
+    /// Lends out the pinned memory of the outputs.
+    pub(super) fn read_results<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        assert!(self.is_settled(), "a lane's results are read after its run");
+        // SAFETY: only this lane's runs use the memory, and none is in flight.
+        unsafe { self.memory.host_output.read_pinned_now(read) }
+    }
+
     pub(super) fn parts(&self) -> Parts {
         Parts { stream: self.stream.clone(), input: self.memory.input.clone(), output: self.memory.output.clone() }
     }

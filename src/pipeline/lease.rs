@@ -15,7 +15,7 @@ use crate::base::layout::Layout;
 use crate::base::{process, slot::Slot, wait};
 use crate::driver::memory::Route;
 use crate::error::{Result, bail};
-use crate::memory::{Allocation, PinnedBuffer, Region, transfer};
+use crate::memory::{Allocation, PinnedBuffer, Region, require_size, transfer};
 use crate::stream::{capture, poller};
 use bytemuck::Pod;
 use parking_lot::ReentrantMutex;
@@ -94,11 +94,11 @@ struct State {
     pinned_outputs: Vec<(usize, Region)>,
 }
 
-fn part(whole: &Region, spans: &[Range<usize>], side: &str, index: usize) -> Result<Region> {
+fn part(spans: &[Range<usize>], side: &str, index: usize) -> Result<Range<usize>> {
     let Some(span) = spans.get(index) else {
         bail!(InvalidArgument, "there is no {side} {index}: this request has {}, numbered from 0", spans.len());
     };
-    whole.slice(span.start, span.len())
+    Ok(span.clone())
 }
 
 fn find(given_out: &[(usize, Region)], index: usize) -> Option<Region> {
@@ -106,8 +106,9 @@ fn find(given_out: &[(usize, Region)], index: usize) -> Option<Region> {
 }
 
 impl State {
-    fn staged_input(&self, index: usize) -> Result<Region> {
-        part(&self.lane.memory.host_input, &self.lone.inputs[..self.lone.given_inputs], "input", index)
+    /// Where an input lies in the lane's staging.
+    fn staged_input(&self, index: usize) -> Result<Range<usize>> {
+        part(&self.lone.inputs[..self.lone.given_inputs], "input", index)
     }
 
     fn new_pinned(&self, nbytes: usize) -> Result<Region> {
@@ -116,15 +117,12 @@ impl State {
 
     fn write_input(&mut self, index: usize, data: &[u8]) -> Result<()> {
         let staged = self.staged_input(index)?;
-        staged.require_size("the input", data.len())?;
+        require_size("the input", staged.len(), data.len())?;
         match find(&self.pinned_inputs, index) {
-            Some(given_out) => {
-                given_out.memory.wait(true)?;
-                given_out.fill_from(data)?;
-            }
+            Some(given_out) => given_out.fill_from(data)?,
             None => {
                 self.lane.settle(None)?;
-                staged.fill_from(data)?;
+                self.lane.write_staging(|staging| staging[staged].copy_from_slice(data));
             }
         }
         self.written |= 1 << index;
@@ -136,11 +134,11 @@ impl State {
         if let Some(region) = find(&self.pinned_inputs, index) {
             return Ok(region);
         }
-        let region = self.new_pinned(staged.nbytes)?;
+        let region = self.new_pinned(staged.len())?;
         if self.written & (1 << index) == 0 {
-            region.view_mut(|bytes| bytes.fill(0));
+            region.write_pinned(|bytes| bytes.fill(0))?;
         } else {
-            staged.view(|bytes| region.fill_from(bytes))?;
+            self.lane.read_staging(|staging| region.fill_from(&staging[staged]))?;
         }
         self.written |= 1 << index;
         self.pinned_inputs.push((index, region.clone()));
@@ -154,13 +152,12 @@ impl State {
         }
         self.lane.settle(None)?;
         for (index, region) in &self.pinned_inputs {
-            region.memory.wait(false)?;
             let staged = self.staged_input(*index)?;
-            region.view(|bytes| staged.fill_from(bytes))?;
+            region.read_pinned(|bytes| self.lane.write_staging(|staging| staging[staged].copy_from_slice(bytes)))?;
         }
         let (lane, executor) = self.lane.with_executor();
         let LonePlan { plan, rows, inputs, given_inputs, .. } = &self.lone;
-        lane.memory.host_input.view_mut(|staging| {
+        lane.write_staging(|staging| {
             for (index, (own, span)) in inputs.iter().zip(&plan.inputs).enumerate() {
                 let spec = executor.planner.declaration.inputs.get(index);
                 let end = if index < *given_inputs { own.end } else { own.start };
@@ -174,7 +171,8 @@ impl State {
         self.is_cleared = true;
         // What was given out for an earlier submission shows this one's results too.
         for (index, region) in &self.pinned_outputs {
-            let source = part(&lane.memory.output, &self.lone.outputs, "output", *index)?;
+            let span = part(&self.lone.outputs, "output", *index)?;
+            let source = lane.memory.output.slice(span.start, span.len())?;
             transfer::copy(&lane.stream, Route::ToHost, region, &source)?;
         }
         Ok(())
@@ -202,14 +200,14 @@ impl State {
         Ok(move || last_copy.map_or_else(|| run.has_finished(), |point| stream.has_reached(point)))
     }
 
-    /// Waits for an output, and gives the lane's pinned memory of it.
-    fn staged_output(&mut self, index: usize) -> Result<Region> {
+    /// Waits for an output, and says where it lies in the lane's results.
+    fn staged_output(&mut self, index: usize) -> Result<Range<usize>> {
         if self.lone.plan.keep_on_device {
             bail!(InvalidArgument, "this lease keeps its outputs on the device: read them from its lane");
         }
-        let region = part(&self.lane.memory.host_output, &self.lone.outputs, "output", index)?;
+        let range = part(&self.lone.outputs, "output", index)?;
         self.wait()?;
-        Ok(region)
+        Ok(range)
     }
 
     fn pinned_output(&mut self, index: usize) -> Result<Region> {
@@ -217,8 +215,8 @@ impl State {
         if let Some(region) = find(&self.pinned_outputs, index) {
             return Ok(region);
         }
-        let region = self.new_pinned(staged.nbytes)?;
-        staged.view(|bytes| region.fill_from(bytes))?;
+        let region = self.new_pinned(staged.len())?;
+        self.lane.read_results(|results| region.fill_from(&results[staged]))?;
         self.pinned_outputs.push((index, region.clone()));
         Ok(region)
     }
@@ -330,9 +328,13 @@ impl Lease {
     pub fn read_output<T: Pod>(&self, index: usize, out: &mut [T]) -> Result<()> {
         self.with(|state| {
             let staged = state.staged_output(index)?;
-            let source = find(&state.pinned_outputs, index).unwrap_or(staged);
-            source.require_size("the output", size_of_val(out))?;
-            source.copy_to(bytemuck::cast_slice_mut(out))
+            let out: &mut [u8] = bytemuck::cast_slice_mut(out);
+            require_size("the output", staged.len(), out.len())?;
+            match find(&state.pinned_outputs, index) {
+                Some(given_out) => given_out.copy_to(out)?,
+                None => state.lane.read_results(|results| out.copy_from_slice(&results[staged])),
+            }
+            Ok(())
         })
     }
 

@@ -20,6 +20,7 @@ use hashlink::LinkedHashMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -208,7 +209,10 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
         let result = change(&mut state, &mut effects);
         state.hand_out_lanes(&mut effects);
         drop(state);
-        effects.wakers.into_iter().for_each(Waker::wake);
+        for waker in effects.wakers {
+            // One caller's waker must not take the other callers, and the packs, down with it.
+            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
         (result, effects.packs)
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Comparison {
 /// There is none for inputs that are on the device.
 pub(super) fn digest_of_inputs(lane: &LaneState, plan: &Plan) -> Option<u64> {
     let digest = |staging: &[u8]| rustc_hash::FxBuildHasher.hash_one(&staging[..plan.bytes_in()]);
-    (!plan.inputs_on_device).then(|| lane.memory.host_input.view(digest))
+    (!plan.inputs_on_device).then(|| lane.read_staging(digest))
 }
 
 /// Serves the request, and waits for it. The context must be current.
@@ -64,10 +64,8 @@ fn download(lane: &LaneState, memory: &Region, nbytes: usize) -> Result<Vec<u8>>
 /// How many of an output's `rows` belong to requests. A pack's spare rows and slots may hold anything.
 fn own_rows(lane: &LaneState, plan: &Plan, rows: usize) -> usize {
     let Some(span) = plan.offsets.clone() else { return rows };
-    let offsets: Vec<i32> = lane
-        .memory
-        .host_input
-        .view(|staging| staging[span].as_chunks().0.iter().map(|word| i32::from_ne_bytes(*word)).collect());
+    let offsets: Vec<i32> =
+        lane.read_staging(|staging| staging[span].as_chunks().0.iter().map(|word| i32::from_ne_bytes(*word)).collect());
     let total = offsets.last().copied().unwrap_or(0);
     if rows == plan.slots() {
         return offsets.iter().take_while(|&&offset| offset < total).count();

@@ -7,9 +7,46 @@ use crate::error::{CudaError, Result};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// An object that captured work uses, and whether it writes to it.
 pub(crate) type Kept = (Arc<dyn Any + Send + Sync>, bool);
+
+/// Counts the changes to something that captured work depends on.
+#[derive(Clone, Default)]
+pub(crate) struct Revision(Arc<AtomicUsize>);
+
+impl Revision {
+    #[inline]
+    pub(crate) fn now(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+
+    #[inline]
+    pub(crate) fn is_first(&self) -> bool {
+        self.now() == 0
+    }
+
+    pub(crate) fn advance(&self) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+/// A revision as a graph found it.
+pub(crate) struct KeptRevision {
+    revision: Revision,
+    seen: usize,
+}
+
+impl KeptRevision {
+    pub(crate) fn is_current(&self) -> bool {
+        self.revision.now() == self.seen
+    }
+
+    pub(crate) fn is_of_same_thing(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.revision.0, &other.revision.0)
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Running {
@@ -112,6 +149,11 @@ pub(super) fn is_recording(stream: &Timeline) -> bool {
 
 pub(crate) fn keep(stream: &Timeline, objects: impl IntoIterator<Item = Kept>) {
     with_log(stream, |log| log.kept.extend(objects));
+}
+
+/// The graph is captured again once `revision` is no longer `seen`.
+pub(crate) fn keep_revision(stream: &Timeline, revision: &Revision, seen: usize) {
+    keep(stream, [(Arc::new(KeptRevision { revision: revision.clone(), seen }) as _, false)]);
 }
 
 /// Fails the capture even if the body catches the error, because the graph would lack what it asked for.

@@ -1,5 +1,6 @@
 //! Streams, events and each thread's current stream.
 
+mod backlog;
 pub(crate) mod capture;
 mod current;
 mod event;

@@ -66,7 +66,8 @@ fn run(mut job: Job) -> Option<Job> {
 
 fn check(watch: &Mutex<Watch>) -> bool {
     let Some(mut condition) = watch.lock().condition.take() else { return true };
-    let answer = condition();
+    let answer = catch_unwind(AssertUnwindSafe(&mut condition))
+        .unwrap_or_else(|_| Err(CudaError::Internal("a panic while polling for the end of a wait".into())));
     if let Ok(false) = answer {
         watch.lock().condition = Some(condition);
         return false;

@@ -10,8 +10,10 @@
 //! that exist at the time about a host's wait. So a successful query is followed by a wait, which returns at once, and
 //! making a stream queries the context's spare one, which passes on what that knows. Neither orders any pending work.
 
+use super::backlog::UploadBacklog;
 use super::capture::{self, Recording};
 use crate::base::stats::{Count, Counter};
+use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::base::{process, wait};
 use crate::context::{Core, reclaim::Pace};
 use crate::driver::stream::{RawEvent, RawStream};
@@ -20,7 +22,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
 
 /// Beyond this many pending marks, the newest is moved forward instead: waits are then longer than they need be.
 const MAX_MARKS: usize = 64;
@@ -76,12 +78,13 @@ pub(crate) struct Timeline {
     marks: Mutex<Marks>,
     /// For each other stream, the number that this one has already been made to wait for.
     followed: Mutex<FxHashMap<u64, u64>>,
+    pub(crate) uploads: Mutex<UploadBacklog>,
     count: Option<Count>,
 }
 
 impl Timeline {
     pub(super) fn new(core: Arc<Core>, raw: RawStream, kind: Kind, priority: i32) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         let ours = matches!(kind, Kind::Owned | Kind::Lane);
         Arc::new(Self {
             core,
@@ -95,6 +98,7 @@ impl Timeline {
             capturing: AtomicBool::new(false),
             marks: Mutex::default(),
             followed: Mutex::default(),
+            uploads: Mutex::default(),
             count: ours.then(|| Counter::DriverStreams.hold(1)),
         })
     }
@@ -125,8 +129,8 @@ impl Timeline {
 
     /// Readies an idle stream for a new owner, unless it still has work: that would stall the new one.
     pub(super) fn try_recycle(&self) -> Result<bool> {
-        let known_idle = !self.exported.load(SeqCst) && self.is_past(self.latest());
-        let idle = match if known_idle { Ok(true) } else { self.is_done() } {
+        // Only the driver knows, since a wait for another stream takes no number.
+        let idle = match self.is_done() {
             Err(CudaError::Capturing(_)) => false,
             answer => answer?,
         };

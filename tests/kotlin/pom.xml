@@ -46,6 +46,7 @@
         <directory>${root}/tests/kernels</directory>
         <includes>
           <include>kernels.ptx</include>
+          <include>features.cu</include>
         </includes>
       </resource>
       <resource>

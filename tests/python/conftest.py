@@ -37,6 +37,13 @@ def nothing_left_behind():
 
 
 @pytest.fixture
+def context_preserved(nothing_left_behind):
+    """For tests whose references use PyTorch, which leaves a context current even when it works on the CPU."""
+    with cushare.preserve_context():
+        yield
+
+
+@pytest.fixture
 def ctx():
     return cushare.Context.primary(0)
 

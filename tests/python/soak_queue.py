@@ -23,6 +23,7 @@ from soak import SAMPLES, SLACK_MIB, growth, memory_in_use, require
 from support import PATIENCE, ROOT, Kernels, assert_clean, ragged_pipeline
 
 VALUES = 1000
+LIST_LENGTH = 64
 
 
 class Soak:
@@ -68,14 +69,14 @@ class Soak:
                     raise AssertionError("a bad request was served")
             tally["sent"] += 1
             yield number
-            tally["answered"] += 1
 
     def case(self, number):
         return self.cases[number % len(self.cases)]
 
-    def check(self, number, results):
+    def check(self, number, results, tally):
         _, shifted, total = self.case(number)
         require(results[0].tobytes() == shifted and results[1] == total, "a result is wrong")
+        tally["answered"] += 1
 
     async def cancel_one(self, request, dice, tally):
         out = np.full(len(request[0]), -1, np.int32), np.full((), -1, np.int32)
@@ -95,11 +96,20 @@ class Soak:
             request = self.case(number)[0]
             if number % 50 == 1:
                 await self.cancel_one(request, dice, tally)
-            self.check(number, await self.pipeline.run_async(request))
+            self.check(number, await self.pipeline.run_async(request), tally)
+
+    async def task_with_lists(self):
+        tally = self.new_tally()
+        turns = self.turns(tally)
+        while numbers := list(itertools.islice(turns, LIST_LENGTH)):
+            results = await self.pipeline.run_many_async([self.case(number)[0] for number in numbers])
+            for number, result in zip(numbers, results, strict=True):
+                self.check(number, result, tally)
 
     def thread(self):
-        for number in self.turns(self.new_tally()):
-            self.check(number, self.pipeline.run(self.case(number)[0]))
+        tally = self.new_tally()
+        for number in self.turns(tally):
+            self.check(number, self.pipeline.run(self.case(number)[0]), tally)
 
     def sample(self, start):
         seconds = round(time.monotonic() - start, 1)
@@ -109,7 +119,8 @@ class Soak:
 
     async def run(self):
         threads = [asyncio.to_thread(self.thread) for _ in range(self.options.threads)]
-        callers = asyncio.gather(*threads, *map(self.task, range(self.options.tasks)))
+        with_lists = [self.task_with_lists() for _ in range(self.options.list_tasks)]
+        callers = asyncio.gather(*threads, *with_lists, *map(self.task, range(self.options.tasks)))
         samples = []
         start = last_progress = time.monotonic()
         answered = due = 0
@@ -142,6 +153,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=10_000_000)
     parser.add_argument("--tasks", type=int, default=256, help="asyncio tasks (256)")
+    parser.add_argument("--list-tasks", type=int, default=32, help="tasks that send lists of requests (32)")
     parser.add_argument("--threads", type=int, default=4, help="threads that call run (4)")
     parser.add_argument("--allow-growth", action="store_true", help="for a run that is too short to warm up")
     options = parser.parse_args()

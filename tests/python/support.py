@@ -178,7 +178,7 @@ def assert_clean():
 
 def python(*arguments, cwd=HERE, under=(), seconds=None, **environment):
     """Runs a new interpreter that can import the tests, `under` another command if one is given."""
-    paths = [str(HERE), str(Path(cushare.__file__).parent.parent)]
+    paths = [str(HERE), str(Path(cushare.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
     timeout = seconds or (110 if driver.SIMULATED else 40)
     command = [*under, sys.executable, *map(str, arguments)]

@@ -294,3 +294,49 @@ def test_an_export_that_is_collected_inside_a_body_still_waits_for_its_consumer(
         gate.open()
     ctx.borrow_stream(0).synchronize()
     same(copy.view(np.int32), ints(4))
+
+
+@pytest.mark.simulator
+def test_a_stream_that_the_array_interface_named_lives_as_long_as_the_buffer(ctx):
+    buffer = ctx.upload(ints(4))
+    named = []
+    for stream in [ctx.stream(), ctx.stream()]:
+        with stream:
+            named.append(buffer.__cuda_array_interface__["stream"])
+        ctx.synchronize()
+    del stream
+    # More than are kept for reuse, and of another priority, so that none of them is one of the two.
+    crowd = [ctx.stream(-1) for _ in range(80)]
+    crowd.clear()
+    buffer.write(ints(4))
+    ctx.synchronize()
+    cushare.drain()
+    with ctx:
+        assert [driver.attempt("cuStreamQuery", handle) for handle in named] == [0, 0]
+
+
+class Copying:
+    """A producer that hands over a copy, and says so."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, *, stream=None, max_version=None, copy=None):
+        self.asked_for = copy
+        capsule = self.array.__dlpack__(stream=stream, max_version=max_version)
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        Versioned.from_address(pointer(capsule, b"dltensor_versioned")).flags |= 2
+        return capsule
+
+
+def test_a_dlpack_copy_is_read_but_never_written(ctx, kernels):
+    same(values(ctx.upload(Copying(ints(4)))), ints(4))
+    on_host, on_device = Copying(ints(1)), Copying(ctx.alloc(4))
+    with pytest.raises(cushare.InvalidArgumentError, match="exported as a copy"):
+        ctx.upload(ints(1)).download(on_host)
+    with pytest.raises(cushare.InvalidArgumentError, match="exported as a copy"):
+        kernels.store.launch(1, 1, on_device, 7)
+    assert on_host.asked_for is False and on_device.asked_for is False

@@ -51,6 +51,25 @@ def test_another_greenlets_launch_is_not_swept_into_a_capture():
     """)
 
 
+def test_greenlets_may_leave_the_sdk_in_any_order():
+    run("""if True:
+    counter = ctx.upload(ints(1))
+
+    def body(lane):
+        kernels.add_to(lane.input, lane.output, 10, 4)
+        if lane.is_capturing:
+            neighbours.append(gevent.spawn(kernels.add_to, counter, counter, 1, 1))
+            gevent.sleep(0)
+
+    neighbours = []
+    pipeline = cushare.Pipeline(ctx, body, lanes=1)
+    for start in range(5):
+        same(pipeline.run(ints(4, start), ints(4)), ints(4, start + 10))
+    gevent.joinall(neighbours, raise_error=True)
+    same(support.values(counter), [1])
+    """)
+
+
 def test_a_body_that_waits_for_another_greenlets_launch_does_not_hang():
     run("""if True:
     counter = ctx.upload(ints(1))

@@ -84,7 +84,7 @@ def test_grids_and_blocks_have_up_to_three_extents(ctx):
     extents, out = ctx.compile(ECHO).kernel("extents"), ctx.alloc(24)
     extents.launch((2, 3), [np.int64(4), 1, 2], out)
     same(values(out), [2, 3, 1, 4, 1, 2])
-    for bad in (0, -1, 1 << 32, 1 << 70, 1.0, (), (1, 1, 1, 1), "1"):
+    for bad in (-1, 1 << 32, 1 << 70, 1.0, (), (1, 1, 1, 1), "1"):
         with pytest.raises(cushare.CudaError, match="grid"):
             extents.launch(bad, 1, out)
 
@@ -100,7 +100,7 @@ def test_wrong_arguments(ctx, kernels):
     for arguments, complaint in [
         ((buffer, two), "takes 3"),
         ((buffer, two, 4, 4), "takes 3"),
-        ((buffer, 2.0, 4), r"argument 2.*np\.float32"),
+        ((buffer, np.float64(2), 4), r"argument 2.*np\.float32"),
         ((buffer, 2, 4), "argument 2"),
         ((buffer, two, np.int64(4)), "argument 3"),
         ((buffer, two, 1 << 31), r"argument 3.*np\.uint32"),

@@ -353,3 +353,13 @@ def test_ctrl_c_interrupts_a_long_wait(ctx, kernels, gate, wait):
         lease.close()
     same(pipeline.run(ints(3), ints(3)), ints(3, 1))
     same(pinned.view(np.int32), [7])
+
+
+def test_reused_stream(ctx, gate):
+    stalled, waiter = ctx.stream(), ctx.stream()
+    with stalled:
+        gate.stall()
+    waiter.wait_stream(stalled)
+    waiter.close()
+    assert ctx.stream().is_done()
+    gate.open()

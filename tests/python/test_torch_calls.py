@@ -50,7 +50,7 @@ def test_a_pack_brings_its_offsets_and_positions_either_way(names):
     assert Caller(function, names)([1, 2], 3, 4) == {names[0]: 1, names[1]: 2, "offsets": 3, "positions": 4}
 
 
-def test_a_compiled_module_takes_the_names_of_the_original():
+def test_a_compiled_module_takes_the_names_of_the_original(context_preserved):
     class Difference(torch.nn.Module):
         def forward(self, left, right):
             return left - right

@@ -27,6 +27,8 @@ from transformers_support import (
 modules = importlib.import_module("sentence_transformers.sentence_transformer.modules")
 
 TEXTS = ["a cat", "Rail Delays continue", "", "ab cd", "far too long " * 40]
+pytestmark = pytest.mark.usefixtures("context_preserved")
+
 FLAGS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",

@@ -37,7 +37,7 @@ fn wrong_arguments() {
             InvalidArgument,
             "does not fit"
         );
-        for (grid, block) in [(0, 1), (1, 2048), (-1, 1)] {
+        for (grid, block) in [(1, 0), (1, 2048), (-1, 1)] {
             // SAFETY: it is refused.
             refused!(unsafe { scale.launch(grid, block, &args![&data, 2f32, 1]) }, InvalidArgument, "`scale`");
         }

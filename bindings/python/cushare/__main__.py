@@ -1,4 +1,4 @@
-"""`python -m cushare`: `demo` runs the main job, `doctor` examines the installation, and `export` writes a model."""
+"""`python -m cushare`: its commands are `demo`, `doctor`, `export` and `simulate`."""
 
 import argparse
 import signal
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import cushare
-from cushare import _onnxruntime
+from cushare import _onnxruntime, _simulate
 
 
 def doctor() -> int:
@@ -77,12 +77,17 @@ def main() -> int:
     demo.add_argument("--threads", type=_positive, default=8, help="threads, each with one request in flight (8)")
     demo.add_argument("--requests", type=_positive, help="requests per thread (2048 on a GPU, 12 on the simulator)")
     _add_export_options(commands.add_parser("export", help="write a Hugging Face model as a packed ONNX file"))
+    simulate = commands.add_parser("simulate", help="run a command with the simulator as every library's driver")
+    simulate.add_argument("program", metavar="COMMAND")
+    simulate.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENT")
     options = parser.parse_args()
     try:
         if options.command == "doctor":
             return doctor()
         if options.command == "export":
             return export(options)
+        if options.command == "simulate":
+            return _simulate.run([options.program, *options.arguments])
         from cushare import _demo
 
         return _demo.run(options.threads, options.requests)

@@ -112,7 +112,9 @@ def _choose_function(model: Model, options: dict[str, Any]) -> PackedModel | Unp
         packed = PackedModel(model)
         check_packing(packed, model)
     except CannotPackError as reason:
-        _logger.warning("%s cannot be packed, so each request runs alone: %s", type(model.network).__name__, reason)
+        # A handler may keep the record, and an exception would keep the model with it.
+        name = type(model.network).__name__
+        _logger.warning("%s cannot be packed, so each request runs alone: %s", name, str(reason))
         options["max_packed_requests"] = 0
         options.pop("max_packed_rows", None)
         # MPNet and DeBERTa copy from the host on each call, which no graph can hold.

@@ -115,9 +115,11 @@ pub fn run_in_place(
         }
         let mut outputs = heap::with_capacity(count)?;
         if results.listed {
-            outputs.extend(results.items.iter_mut().map(Writable::bytes_mut));
+            // SAFETY: the results were seen to lie apart, and any request that lies among them was copied.
+            outputs.extend(results.items.iter_mut().map(|result| unsafe { result.bytes_mut() }));
         } else {
-            let mut flat = results.items[0].bytes_mut();
+            // SAFETY: any request that lies in the one result was copied.
+            let mut flat = unsafe { results.items[0].bytes_mut() };
             outputs.extend(sizes(&batch, &batch.output_row, pooled)?.filter_map(|size| flat.split_off_mut(..size)));
         }
         pipeline.run_many(&inputs, &mut outputs, &batch)?;

@@ -15,6 +15,16 @@ use crate::element::Element;
 use crate::{gil, interpreter};
 
 const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
+
+/// What the SDK will do with an array.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// It reads it now, so a copy will do.
+    Read,
+    /// It may write it, or read it after its owner has.
+    InPlace,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
@@ -105,24 +115,15 @@ pub fn device_of(value: &Bound<'_, PyAny>) -> Result<Option<Device>, Bad> {
 /// Asks an object for its memory, made ready on `stream`. The memory is ours until the capsule is dropped.
 ///
 /// The capsule keeps its name, so its own destructor calls the producer's deleter, with the GIL held.
-pub fn take(value: &Bound<'_, PyAny>, stream: Option<isize>) -> Result<(Array, Py<PyAny>), Bad> {
+pub fn take(value: &Bound<'_, PyAny>, stream: Option<isize>, access: Access) -> Result<(Array, Py<PyAny>), Bad> {
     let py = value.py();
-    let (method, none, keywords) = (value.getattr("__dlpack__")?, PyTuple::empty(py), PyDict::new(py));
     // PyTorch exports the memory of such a view, as in `x.conj().imag`, without its sign.
     if let Some(is_negated) = interpreter::attribute(value, "is_neg")?
-        && interpreter::call_with(&is_negated, &none, None)?.is_truthy()?
+        && interpreter::call_with(&is_negated, &PyTuple::empty(py), None)?.is_truthy()?
     {
         return Err(Bad::says("is a lazily negated view: call .resolve_neg() first"));
     }
-    keywords.set_item("stream", stream)?;
-    keywords.set_item("max_version", (1, 0))?;
-    let capsule = match interpreter::call_with(&method, &none, Some(&keywords)) {
-        Err(older) if older.is_instance_of::<PyTypeError>(py) => {
-            keywords.del_item("max_version")?;
-            interpreter::call_with(&method, &none, Some(&keywords))?
-        }
-        made => made?,
-    };
+    let capsule = ask_for_capsule(value, stream, access)?;
     let pointer = |name| capsule.cast::<PyCapsule>().ok()?.pointer_checked(Some(name)).ok();
     // SAFETY: a capsule of either name holds the struct of that name, which lives as long as the capsule. The version
     // comes first in every major version of the versioned one.
@@ -130,6 +131,9 @@ pub fn take(value: &Bound<'_, PyAny>, stream: Option<isize>) -> Result<(Array, P
         match (pointer(Versioned::NAME), pointer(Unversioned::NAME)) {
             (Some(managed), _) if managed.cast::<u32>().read() == 1 => {
                 let managed = managed.cast::<Versioned>().as_ref();
+                if access == Access::InPlace && managed.flags & IS_COPIED != 0 {
+                    return Err(Bad::says("was exported as a copy, so writes to it would be lost: pass a plain array"));
+                }
                 describe(&managed.tensor, managed.flags & READ_ONLY != 0)?
             }
             (_, Some(managed)) => describe(&managed.cast::<Unversioned>().as_ref().tensor, false)?,
@@ -137,6 +141,28 @@ pub fn take(value: &Bound<'_, PyAny>, stream: Option<isize>) -> Result<(Array, P
         }
     };
     Ok((array, capsule.unbind()))
+}
+
+fn ask_for_capsule<'py>(
+    value: &Bound<'py, PyAny>,
+    stream: Option<isize>,
+    access: Access,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = value.py();
+    let method = value.getattr("__dlpack__")?;
+    let keywords = PyDict::new(py);
+    keywords.set_item("stream", stream)?;
+    keywords.set_item("max_version", (1, 0))?;
+    keywords.set_item("copy", (access == Access::InPlace).then_some(false))?;
+    let ask = || interpreter::call_with(&method, &PyTuple::empty(py), Some(&keywords));
+    // An older producer refuses the keywords that it does not know.
+    for newest in ["copy", "max_version"] {
+        match ask() {
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => keywords.del_item(newest)?,
+            answer => return answer,
+        }
+    }
+    ask()
 }
 
 /// # Safety

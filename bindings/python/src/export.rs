@@ -4,9 +4,10 @@
 //! while its work is still pending, so the free must also wait for that. The core sees to it on streams that it knows
 //! will last. Any other may be destroyed by then, so we name one that will not be: see `Export::afterwards`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cushare::ffi::ContextExt;
+use cushare::ffi::StreamKeeper;
 use cushare::{Buffer, CudaError, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyAttributeError, PyBufferError};
@@ -28,16 +29,20 @@ struct Export {
     /// Streams on which to declare a last use: PyTorch's own, which it never destroys, or the legacy default stream,
     /// which waits for every blocking stream.
     afterwards: SmallVec<[usize; 2]>,
+    /// Our streams that `__cuda_array_interface__` has named, by handle. A consumer may wait on one at any later time.
+    named_streams: BTreeMap<usize, StreamKeeper>,
 }
 
 impl Export {
     fn of(buffer: &Buffer) -> Result<Self> {
-        Ok(Self { buffer: buffer.try_clone()?, afterwards: SmallVec::new() })
+        Ok(Self { buffer: buffer.try_clone()?, afterwards: SmallVec::new(), named_streams: BTreeMap::new() })
     }
 
     fn use_on(&self, handle: usize) -> Result<()> {
         let context = self.buffer.context()?;
-        match self.buffer.use_on(&*context.borrow_stream(handle)?) {
+        // SAFETY: the consumer has just named the stream, or else it is one that is never destroyed: see `afterwards`.
+        let stream = unsafe { context.stream_from_raw(handle) }?;
+        match self.buffer.use_on(&stream) {
             // A body may import an array before it moves its library to the lane's stream, where all its work must go.
             Err(CudaError::WrongStream(_)) => self.buffer.use_on(&*context.current_stream()?),
             declared => declared,
@@ -147,8 +152,10 @@ impl generated::Buffer {
         let kind = element.kind.ok_or_else(unknown)?;
         let torch = if scopes::in_body() { None } else { torch_stream(py, device)? };
         let (mut export, stream) = gil::hold(py, || {
-            let export = Export::of(&self.inner)?;
-            let stream = self.inner.context()?.current_stream()?.handle()?;
+            let mut export = Export::of(&self.inner)?;
+            let current = self.inner.context()?.current_stream()?;
+            let stream = current.handle()?;
+            export.named_streams.insert(stream, StreamKeeper::of(&current)?);
             export.use_on(stream)?;
             // PyTorch does not read the `stream` entry. Its streams belong to the primary context, which ours may not.
             match torch.map(|(handle, _)| export.use_on(handle)) {
@@ -157,7 +164,10 @@ impl generated::Buffer {
             }
         })?;
         let mut kept = self.state.0.lock();
-        export.afterwards = kept.as_mut().map(|earlier| std::mem::take(&mut earlier.afterwards)).unwrap_or_default();
+        if let Some(earlier) = kept.as_mut() {
+            export.afterwards = std::mem::take(&mut earlier.afterwards);
+            export.named_streams.append(&mut earlier.named_streams);
+        }
         export.remember(LEGACY_STREAM);
         if let Some((handle, true)) = torch {
             export.remember(handle.max(LEGACY_STREAM));

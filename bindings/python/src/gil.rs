@@ -18,6 +18,7 @@ use cushare::{CudaError, Result};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
+use crate::interpreter::SameThread;
 use crate::scopes::TaskStreams;
 use crate::{errors, greenlets, interpreter, turnstile};
 
@@ -130,14 +131,10 @@ pub fn end<T>(_: Python<'_>, guard: T) {
 
 /// Inside `hold`, releases the GIL round a step that can wait.
 pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
-    /// `detach` asks for `Send` only to keep Python objects out, and neither the core's closures nor guards hold any.
-    struct SameThread<T>(T);
-    // SAFETY: `detach` runs its closure on the calling thread.
-    unsafe impl<T> Send for SameThread<T> {}
-
     if !HOLDING.get() {
         return work();
     }
+    // Neither the core's closures nor its guards hold Python objects.
     let work = SameThread(work);
     // SAFETY: the flag is set only while `hold` or `end` has the GIL.
     let py = unsafe { Python::assume_attached() };
@@ -159,7 +156,7 @@ impl Cause for Thrown {
 /// Runs Python code for the core, on any thread.
 pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), CallbackError> {
     let call = |py: Python<'_>| {
-        work(py).map_err(|error| {
+        interpreter::look_for_greenlets(py).and_then(|()| work(py)).map_err(|error| {
             // Showing an exception can run Python code. See Note [Daemon threads at exit].
             let text = interpreter::call_in(py, "builtins", "str", (error.value(py),));
             let kind = error.get_type(py).qualname().map(|name| name.to_string()).unwrap_or_default();

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 
 use crate::array::Array;
 use crate::convert::{Bad, FromPy};
+use crate::dlpack::Access;
 use crate::element::Element;
 use crate::{dlpack, errors, interpreter, overlap};
 
@@ -91,6 +92,17 @@ impl Export {
     pub fn scalar(&self) -> Option<&[u8]> {
         // SAFETY: such an export is one item of `len` bytes, which stays in place until it is released.
         (self.0.ndim == 0).then(|| unsafe { dense(self.0.buf as usize, self.0.len as usize) })
+    }
+
+    /// The bytes of an array that holds one struct and nothing else.
+    pub fn only_record(&self) -> Result<Option<&[u8]>, Bad> {
+        // SAFETY: the format is null or a C string, which lasts until the export is released.
+        let is_struct = !self.0.format.is_null() && unsafe { CStr::from_ptr(self.0.format) }.to_bytes().contains(&b'{');
+        if !is_struct || self.0.len != self.0.itemsize || self.element()?.is_some() {
+            return Ok(None);
+        }
+        // SAFETY: the one item of `len` bytes stays in place until the export is released.
+        Ok(Some(unsafe { dense(self.0.buf as usize, self.0.len as usize) }))
     }
 
     pub fn element(&self) -> Result<Option<&'static Element>, Bad> {
@@ -173,6 +185,12 @@ pub struct Readable {
 
 impl FromPy for Readable {
     fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
+        Self::new(value, Access::Read)
+    }
+}
+
+impl Readable {
+    fn new(value: &Bound<'_, PyAny>, access: Access) -> Result<Self, Bad> {
         let (array, owner) = match Export::of(value) {
             Ok(Some(export)) => {
                 refuse_masked(value)?;
@@ -180,7 +198,7 @@ impl FromPy for Readable {
             }
             refused => match dlpack::device_of(value)? {
                 Some(device) if device.is_host() => {
-                    dlpack::take(value, None).map(|(array, capsule)| (array, Owner::Capsule(capsule)))?
+                    dlpack::take(value, None, access).map(|(array, capsule)| (array, Owner::Capsule(capsule)))?
                 }
                 Some(_) => return Err(Bad::says("must be in host memory, but is on a GPU: see Context.borrow_array")),
                 None => {
@@ -195,9 +213,7 @@ impl FromPy for Readable {
         }
         Ok(this)
     }
-}
 
-impl Readable {
     /// Makes `bytes` give a copy.
     pub fn stage(&mut self, py: Python<'_>) -> PyResult<()> {
         let nbytes = self.array.nbytes;
@@ -230,7 +246,7 @@ pub struct Writable(Readable);
 
 impl FromPy for Writable {
     fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-        let inner = Readable::from_py(value)?;
+        let inner = Readable::new(value, Access::InPlace)?;
         if inner.array.readonly {
             return Err(Bad::says("is read-only: pass a writable array, such as np.empty(shape, dtype)"));
         }
@@ -259,8 +275,10 @@ impl Writable {
         matches!(self.0.owner, Owner::Export(_))
     }
 
-    /// The caller sees to it that no other slice of the same memory is in use.
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
+    /// # Safety
+    /// The call holds no other slice of the same memory meanwhile. That other Python threads leave the array alone is
+    /// the Python caller's word, as it is in NumPy.
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
         let Readable { array, staging, .. } = &mut self.0;
         match staging {
             Some(staging) => {
@@ -268,7 +286,8 @@ impl Writable {
                 staging
             }
             None if array.nbytes == 0 => &mut [],
-            // SAFETY: the array is dense and writable, and its owner keeps it in place while `self` lives.
+            // SAFETY: the array is dense and writable, its owner keeps it in place while `self` lives, and the caller
+            // vouches that this slice is the only one.
             None => unsafe { slice::from_raw_parts_mut(array.address as *mut u8, array.nbytes) },
         }
     }

@@ -6,14 +6,13 @@
 
 use std::sync::Arc;
 
-use cushare::ffi::ContextExt;
 use cushare::{Buffer, Context, Stream};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::array::Array;
 use crate::convert::{self, Bad, FromPy, ToPy};
-use crate::dlpack::{self, Device};
+use crate::dlpack::{self, Access, Device};
 use crate::element::{Element, FOREIGN_ORDER};
 use crate::{errors, generated, gil, interpreter, scopes};
 
@@ -51,7 +50,7 @@ pub fn borrow(
         Some(device) => {
             check_device(py, device, context)?;
             let stream = if capturing { -1 } else { gil::hold(py, || ours.handle())? as isize };
-            dlpack::take(value, Some(stream)).map(|(array, capsule)| (array, capsule, None))?
+            dlpack::take(value, Some(stream), Access::InPlace).map(|(array, capsule)| (array, capsule, None))?
         }
         None => match interpreter::attribute(value, "__cuda_array_interface__")? {
             Some(interface) => {
@@ -67,7 +66,8 @@ pub fn borrow(
     if let Some(producers) = producers.filter(|_| !capturing && !scopes::in_body()) {
         let handle = interpreter::call_in(py, NEIGHBOURS, "stream_of", (value, context.device()))?;
         if let Some(handle) = Option::<usize>::from_py(&handle)? {
-            let theirs = gil::hold(py, || context.borrow_stream(handle))?;
+            // SAFETY: it is the current stream of the array's library, which lasts for the call that was given the array.
+            let theirs = gil::hold(py, || unsafe { context.stream_from_raw(handle) })?;
             if producers.0.iter().all(|(known, _)| *known != theirs) {
                 producers.0.push((theirs, ours.clone()));
             }
@@ -75,7 +75,8 @@ pub fn borrow(
     }
     let buffer = gil::hold(py, || {
         if let Some(handle) = wait_for.filter(|_| !capturing) {
-            ours.wait_stream(&*context.borrow_stream(handle)?)?;
+            // SAFETY: the array interface demands that the stream which it names lives as long as the array.
+            ours.wait_stream(&*unsafe { context.stream_from_raw(handle) }?)?;
         }
         // SAFETY: the producer's word that this is device memory, for as long as the owner lives. Dropped without the
         // GIL, the owner goes on PyO3's list of references to release at the next call.
@@ -144,6 +145,7 @@ impl generated::Context {
         let py = handle.py();
         let handle = interpreter::call_in(py, NEIGHBOURS, "stream_handle", (handle,))?;
         let handle = convert::read(&handle, "Context.borrow_stream: `handle`")?;
-        gil::hold(py, || self.inner.borrow_stream(handle))?.to_py(py)
+        // SAFETY: the Python caller's word, on the terms above.
+        gil::hold(py, || unsafe { self.inner.stream_from_raw(handle) })?.to_py(py)
     }
 }

@@ -7,12 +7,21 @@
 
 use std::hint::black_box;
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::ffi::{self, PyObject};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
+
+static MAY_SWITCH_GREENLETS: AtomicBool = AtomicBool::new(false);
+
+/// `detach` asks for `Send` only to keep out Python objects, which must not be touched without the GIL.
+pub struct SameThread<T>(pub T);
+// SAFETY: it is passed only into and out of `detach`, which runs its closure on the calling thread.
+unsafe impl<T> Send for SameThread<T> {}
 
 struct ParkOnUnwind;
 
@@ -32,16 +41,50 @@ pub fn call_with<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let py = callable.py();
+    let addresses = [callable.as_ptr(), arguments.as_ptr(), keywords.map_or_else(Default::default, Bound::as_ptr)];
+    // SAFETY: the GIL is held, and the arguments are live objects of the types that the function asks for.
+    let call = || unsafe { call_raw(addresses) };
+    let result = if MAY_SWITCH_GREENLETS.load(Relaxed) { with_count_put_aside(py, call) } else { call() };
+    // SAFETY: the result is a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, result) }
+}
+
+/// # Safety
+/// As for `PyObject_Call`.
+unsafe fn call_raw([callable, arguments, keywords]: [*mut PyObject; 3]) -> *mut PyObject {
     // SAFETY: the two types differ only in whether the callee may unwind. `black_box` hides which function this is,
     // or the optimiser would trust PyO3's declaration that it cannot.
     let call = black_box(unsafe { mem::transmute::<Call, UnwindingCall>(ffi::PyObject_Call) });
     let guard = ParkOnUnwind;
-    // SAFETY: the GIL is held, and the arguments are live objects of the types that the function asks for.
-    let result =
-        unsafe { call(callable.as_ptr(), arguments.as_ptr(), keywords.map_or_else(Default::default, Bound::as_ptr)) };
+    // SAFETY: the caller's word.
+    let result = unsafe { call(callable, arguments, keywords) };
     mem::forget(guard);
-    // SAFETY: the result is a new reference, or null with an exception set.
-    unsafe { Bound::from_owned_ptr_or_err(callable.py(), result) }
+    result
+}
+
+/// Notes whether Python code that we call may switch to another greenlet.
+pub fn look_for_greenlets(py: Python<'_>) -> PyResult<()> {
+    if imported_as(intern!(py, "gevent"))?.is_some() || imported_as(intern!(py, "eventlet"))?.is_some() {
+        MAY_SWITCH_GREENLETS.store(true, Relaxed);
+    }
+    Ok(())
+}
+
+/// PyO3 counts for each thread how deep its calls are, and aborts if greenlets end theirs out of order. `detach` keeps
+/// the count on this greenlet's stack meanwhile.
+#[cold]
+fn with_count_put_aside<T>(py: Python<'_>, call: impl FnOnce() -> T) -> T {
+    let call = SameThread(call);
+    py.detach(|| {
+        // SAFETY: this thread held the GIL a moment ago, and gives it back below.
+        let state = unsafe { ffi::PyGILState_Ensure() };
+        let result = { call }.0();
+        // SAFETY: it is the state from above, on the same thread.
+        unsafe { ffi::PyGILState_Release(state) };
+        SameThread(result)
+    })
+    .0
 }
 
 pub fn call<'py, A>(callable: &Bound<'py, PyAny>, arguments: A) -> PyResult<Bound<'py, PyAny>>

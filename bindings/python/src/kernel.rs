@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use cushare::{Arg, Buffer, Dim3, ElementType};
 use pyo3::Borrowed;
+use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::convert::{Bad, FromPy, Given, ToPy};
 use crate::generated::{self, Context, Kernel, PinnedBuffer};
-use crate::gil;
 use crate::host::{self, Export, Readable};
 use crate::import::{self, Producers};
+use crate::{gil, interpreter};
 
 enum Source {
     File(String),
@@ -85,7 +86,7 @@ fn plain<'a>(value: Borrowed<'a, '_, PyAny>) -> Option<Arg<'a>> {
     } else if let Some((element, bits)) = host::number(&value) {
         Some(Arg::Scalar(element.ty, bits))
     } else if let Ok(number) = value.cast::<PyFloat>() {
-        Some(Arg::Scalar(ElementType::Float64, number.value().to_bits()))
+        Some(Arg::Float(number.value()))
     } else {
         value.is_none().then_some(Arg::Scalar(ElementType::Uint64, 0))
     }
@@ -94,6 +95,8 @@ fn plain<'a>(value: Borrowed<'a, '_, PyAny>) -> Option<Arg<'a>> {
 /// What had to be made for any other argument.
 enum Made {
     Struct(Vec<u8>),
+    /// An array of one record, which is how CuPy takes a struct.
+    Record(Vec<u8>),
     Foreign(Arc<Buffer>),
 }
 
@@ -111,6 +114,11 @@ fn make(kernel: &Kernel, value: &Bound<'_, PyAny>, producers: &mut Producers) ->
     {
         return export.element().map(|_| Made::Struct(bytes.to_vec()));
     }
+    if let Ok(Some(export)) = Export::of(value)
+        && let Some(bytes) = export.only_record()?
+    {
+        return Ok(Made::Record(bytes.to_vec()));
+    }
     let context = gil::hold_plain(value.py(), || kernel.inner.context())?;
     let wanted = "a buffer, a GPU array, a number or a struct (upload an array in host memory first)";
     import::borrow(&context, value, Some(producers))?.map(Made::Foreign).ok_or_else(|| Bad::expected(wanted, value))
@@ -121,7 +129,7 @@ impl Kernel {
     /// Checks the arguments against its parameters, and enqueues it on the current stream.
     ///
     /// `grid` and `block` are a number, or up to three. An argument is a buffer, another library's GPU array, a
-    /// number, a NumPy or ctypes scalar or struct, or `None` for a null pointer.
+    /// number, a NumPy or ctypes scalar or struct, an array of one record, or `None` for a null pointer.
     #[pyo3(
         signature = (grid, block, *args, shared_bytes = Given::MISSING),
         text_signature = "($self, grid, block, *args, shared_bytes=0)"
@@ -143,8 +151,12 @@ impl Kernel {
         for (index, made) in &made {
             arguments[*index] = match made {
                 Made::Struct(bytes) => Arg::Raw(bytes),
+                Made::Record(bytes) => Arg::Record(bytes),
                 Made::Foreign(buffer) => Arg::Device(buffer),
             };
+        }
+        if let Some(doubt) = self.inner.doubt_about(&arguments) {
+            interpreter::call_in(py, "warnings", "warn", (doubt, py.get_type::<PyRuntimeWarning>()))?;
         }
         gil::hold(py, || {
             // SAFETY: what a kernel does is the Python caller's word.

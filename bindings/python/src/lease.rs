@@ -80,7 +80,12 @@ impl Lease {
         let (index, place) = (index.read::<usize>("Lease.read_output: `index`")?, "Lease.read_output: `out`");
         let mut out: Writable = out.read(place)?;
         require_layout(py, place, out.as_ref(), self.signature().outputs.get(index))?;
-        gil::copying(py, out.as_ref().nbytes, || self.inner.read_output(index, out.bytes_mut()).map(|()| out.finish()))
+        gil::copying(py, out.as_ref().nbytes, || {
+            // SAFETY: the call has no other array.
+            self.inner.read_output(index, unsafe { out.bytes_mut() })?;
+            out.finish();
+            Ok(())
+        })
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -40,6 +40,8 @@ mod scopes;
 mod spec;
 
 #[allow(clippy::complexity, clippy::style, clippy::empty_docs, reason = "one template for all calls")]
+#[allow(deprecated, reason = "Python has no `unsafe`, and its callers give their word by calling")]
+#[allow(clippy::undocumented_unsafe_blocks, reason = "the template in bindings/generator gives the reason")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/generated.rs"));
 }

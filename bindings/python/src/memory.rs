@@ -35,7 +35,8 @@ impl generated::Buffer {
             return Ok(PyBytes::new_with(py, self.inner.nbytes(), read)?.into_any());
         };
         let mut target: Writable = convert::read(&out, "Buffer.download: `out`")?;
-        gil::release(py, || self.inner.read(target.bytes_mut()).inspect(|()| target.finish()))?;
+        // SAFETY: the call has no other array.
+        gil::release(py, || self.inner.read(unsafe { target.bytes_mut() }).inspect(|()| target.finish()))?;
         Ok(out)
     }
 

@@ -37,8 +37,11 @@ pub fn as_array<'py>(pinned: &Bound<'py, PyAny>, layout: &Layout) -> PyResult<Bo
     interpreter::call_in(py, "numpy", "frombuffer", (bytes, element.name))?.call_method1("reshape", (&layout.shape,))
 }
 
-fn fill_view(this: &Bound<'_, PinnedBuffer>, view: *mut RawBuffer, flags: c_int) -> PyResult<()> {
-    let (py, inner) = (this.py(), &this.get().inner);
+/// # Safety
+/// `view` points to a struct that this call may fill.
+unsafe fn fill_view(this: &Bound<'_, PinnedBuffer>, view: *mut RawBuffer, flags: c_int) -> PyResult<()> {
+    let py = this.py();
+    let inner = &this.get().inner;
     let (handle, address) = gil::hold(py, || {
         let handle = inner.try_clone()?;
         handle.synchronize()?;
@@ -57,7 +60,14 @@ unsafe extern "C" fn get_buffer(this: *mut PyObject, view: *mut RawBuffer, flags
     Python::attach(|py| {
         // SAFETY: this is a slot of `PinnedBuffer`, so Python passes a live object of that type.
         let this = unsafe { Bound::from_borrowed_ptr(py, this).cast_into_unchecked() };
-        fill_view(&this, view, flags).map_or_else(|error| (error.restore(py), -1).1, |()| 0)
+        // SAFETY: Python passes the struct that it wants filled.
+        match unsafe { fill_view(&this, view, flags) } {
+            Ok(()) => 0,
+            Err(error) => {
+                error.restore(py);
+                -1
+            }
+        }
     })
 }
 

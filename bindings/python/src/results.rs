@@ -65,9 +65,12 @@ impl Target {
         }
     }
 
-    pub fn host_bytes(&mut self) -> Option<&mut [u8]> {
+    /// # Safety
+    /// As for `Writable::bytes_mut`.
+    pub unsafe fn host_bytes(&mut self) -> Option<&mut [u8]> {
         match &mut self.place {
-            Place::Host(array) => Some(array.bytes_mut()),
+            // SAFETY: the caller's word.
+            Place::Host(array) => Some(unsafe { array.bytes_mut() }),
             Place::Ours(_) | Place::Foreign(..) => None,
         }
     }
@@ -100,10 +103,16 @@ impl Target {
         let mut start = 0;
         for result in results {
             let nbytes = result.layout().nbytes()?;
-            match (&mut self.place, result.bytes()) {
-                (Place::Host(array), Ok(bytes)) => array.bytes_mut()[start..][..nbytes].copy_from_slice(bytes),
-                (Place::Host(array), Err(_)) => result.buffer()?.read(&mut array.bytes_mut()[start..][..nbytes])?,
-                (Place::Ours(buffer) | Place::Foreign(buffer, _), _) => {
+            match &mut self.place {
+                Place::Host(array) => {
+                    // SAFETY: the request has ended, so its inputs are no longer read, and a result is the SDK's own.
+                    let room = &mut unsafe { array.bytes_mut() }[start..][..nbytes];
+                    match result.bytes() {
+                        Ok(bytes) => room.copy_from_slice(bytes),
+                        Err(_) => result.buffer()?.read(room)?,
+                    }
+                }
+                Place::Ours(buffer) | Place::Foreign(buffer, _) => {
                     buffer.slice(start, nbytes)?.copy_from(&*result.buffer()?)?;
                 }
             }
@@ -192,7 +201,8 @@ fn new_array<'py>(py: Python<'py>, result: &Output) -> PyResult<Bound<'py, PyAny
     let array = interpreter::call(empty.bind(py), (PyTuple::new(py, &result.layout().shape)?, dtype))?;
     let mut target = Writable::from_py(&array).map_err(|bad| bad.at(py, "a result"))?;
     gil::copying(py, bytes.len(), || {
-        target.bytes_mut().copy_from_slice(bytes);
+        // SAFETY: the array is new, and nothing else has it.
+        unsafe { target.bytes_mut() }.copy_from_slice(bytes);
         Ok(())
     })?;
     Ok(array)

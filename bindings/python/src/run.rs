@@ -92,7 +92,9 @@ impl Pipeline {
         // Host arrays are written straight from the lane.
         gil::release(py, || {
             let request = inputs.request()?.expecting(targets.layouts());
-            let mut bytes: SmallVec<[_; 2]> = targets.0.iter_mut().filter_map(Target::host_bytes).collect();
+            // SAFETY: `Call::read` saw that the arrays of `out` lie apart, and had any input among them copied.
+            let mut bytes: SmallVec<[_; 2]> =
+                targets.0.iter_mut().filter_map(|out| unsafe { out.host_bytes() }).collect();
             self.inner.serve_into(request, &mut bytes)?;
             drop(bytes);
             targets.0.iter_mut().for_each(Target::finish);

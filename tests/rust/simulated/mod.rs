@@ -59,7 +59,7 @@ fn a_full_device_takes_back_what_was_dropped() {
 
 #[test]
 fn a_failure_in_a_destructor_is_counted_and_tried_again() {
-    scenario(|context| {
+    let failures = scenario_with_failures(|context| {
         let (simulator, event) = (Simulator::new()?, context.event(false)?);
         let (errors, events) = (stats().destructor_errors, simulator.counts().events);
         simulator.fail_call("cuEventDestroy_v2", 1, 999)?;
@@ -69,6 +69,80 @@ fn a_failure_in_a_destructor_is_counted_and_tried_again() {
         refused!(simulator.fail_call("cuNothing", 1, 999), NotFound);
         Ok(())
     });
+    assert_eq!(failures, 1);
+}
+
+#[test]
+fn a_backlog_of_uploads_waits_and_pins_no_more() {
+    scenario(|context| {
+        let simulator = Simulator::new()?;
+        let data = vec![7u8; 4 << 20];
+        let buffer = context.alloc(data.len())?;
+        let stream = context.stream(0)?;
+        context.trim()?;
+        let pinned_before = stats().pinned_bytes;
+        simulator.hold(&stream)?;
+        let copies = || simulator.call_count("cuMemcpyHtoDAsync_v2").unwrap();
+        let copies_before = copies();
+        on_threads(2, |thread| {
+            if thread == 0 {
+                let _inside = stream.enter()?;
+                return Ok((0..20).try_for_each(|_| buffer.write(&data))?);
+            }
+            until(|| copies() >= copies_before + 16);
+            // A writer that did not wait would have gone on by the time that its event had been polled this often.
+            let queries = || simulator.call_count("cuEventQuery").unwrap();
+            let queries_before = queries();
+            until(|| queries() > queries_before + 5000 || copies() > copies_before + 16);
+            let pinned = stats().pinned_bytes - pinned_before;
+            simulator.resume(&stream)?;
+            assert_eq!(pinned, 64 << 20);
+            Ok(())
+        });
+        assert_eq!(buffer.download::<u8>()?, data);
+        Ok(context.trim()?)
+    });
+}
+
+#[test]
+fn a_probe_that_fails_is_not_healthy() {
+    scenario(|context| {
+        context.health()?;
+        drain()?;
+        Simulator::new()?.fail_call("cuStreamQuery", 1, 999)?;
+        let report = health();
+        assert!(report.state == Health::Fatal && report.cause.is_some_and(|cause| cause.contains("999")));
+        assert_eq!(health().state, Health::Healthy);
+        Ok(())
+    });
+}
+
+#[test]
+fn every_error_that_cuda_h_calls_terminal_is_fatal() {
+    const CODE: &str = "CUSHARE_TEST_CODE";
+    let nvrtc = std::path::PathBuf::from(std::env::var("CUSHARE_NVRTC").unwrap());
+    let header = std::fs::read_to_string(nvrtc.parent().unwrap().join("../include/cuda.h")).unwrap();
+    let mut codes = Vec::new();
+    for entry in header.split("/**").filter(|entry| entry.contains("relaunched")) {
+        let declaration = entry.split("*/").nth(1).unwrap().trim();
+        if declaration.starts_with("CUDA_ERROR") {
+            codes.push(declaration.split(['=', ',']).nth(1).unwrap().trim());
+        }
+    }
+    assert!(codes.contains(&"810"), "{codes:?}");
+    for code in codes {
+        let in_parent = alone(&[(CODE, code)], || {
+            let simulator = simulator().unwrap();
+            let context = Context::primary(0)?;
+            simulator.fail_call("cuEventCreate", 1, std::env::var(CODE)?.parse()?)?;
+            refused!(context.event(true), Fatal);
+            assert_eq!(health().state, Health::Fatal);
+            Ok(())
+        });
+        if in_parent.is_none() {
+            return;
+        }
+    }
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn representative_run() -> Result<usize> {
 
 #[test]
 fn every_failed_call_gives_a_typed_error_and_leaks_nothing() {
-    scenario(|_| {
+    scenario_with_failures(|_| {
         let (simulator, foreign) = (Simulator::new()?, ForeignContext::new());
         let (objects, held) = (live_objects(), simulator.counts());
         let (mut nth, mut errors, mut misses) = (0, 0, 0);

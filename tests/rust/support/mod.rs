@@ -34,22 +34,29 @@ pub fn live_objects() -> [usize; 8] {
     [now.contexts, now.streams, now.events, now.buffers, now.pinned_buffers, now.modules, now.pipelines, now.graphs]
 }
 
-/// Runs a test on a new thread with the process to itself. It must leave no object alive and no violation.
+/// Runs a test on a new thread with the process to itself. It must leave no object alive and no violation, and no
+/// destructor may fail.
 pub fn scenario(test: impl FnOnce(&Context) -> Outcome + Send) {
+    assert_eq!(scenario_with_failures(test), 0, "destructors failed");
+}
+
+/// The same, for a test that makes the driver fail. It gives the count of failures in destructors.
+pub fn scenario_with_failures(test: impl FnOnce(&Context) -> Outcome + Send) -> usize {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let violations = || simulator().map(|simulator| simulator.take_violations()).unwrap_or_default();
     // What an earlier test left when it failed is not this one's fault.
-    let (before, _) = (live_objects(), violations());
+    let before = live_objects();
+    violations();
+    let earlier_failures = stats().destructor_errors;
     elsewhere(|| {
-        let errors = stats().destructor_errors;
         test(&Context::primary(0)?)?;
         assert_eq!(current(), 0, "a context was left current");
-        assert!(simulator().is_some() || stats().destructor_errors == errors);
         Ok(())
     });
     assert_eq!(live_objects(), before, "objects were left alive");
     assert_eq!(violations(), [""; 0]);
+    stats().destructor_errors - earlier_failures
 }
 
 /// Runs a test in a process of its own, with these variables set. In that process it gives none.

@@ -66,7 +66,7 @@ class Graphs:
             segments = pool.segments()
             if any(segment.stream != lane.stream.handle for segment in segments):
                 raise NotCapturableError(
-                    "the function used a stream of its own, so a graph could leave that work out: keep to the current one"
+                    "the function used a stream of its own, so a graph could leave work out: keep to the current one"
                 )
         except BaseException as error:
             memory.drop_pool_if_unused()

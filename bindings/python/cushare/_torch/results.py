@@ -13,8 +13,9 @@ def flatten(returned: object, names: Sequence[str]) -> list[torch.Tensor]:
     if names and isinstance(returned, Mapping):
         for name in names:
             if returned.get(name) is None:
+                given = ", ".join(map(str, returned))
                 raise cushare.InvalidArgumentError(
-                    f"the function gave no `{name}`, which is a declared output: it gave {', '.join(map(str, returned))}"
+                    f"the function gave no `{name}`, which is a declared output: it gave {given}"
                 )
         returned = [returned[name] for name in names]
     results = []

@@ -1,4 +1,4 @@
-"""Checks that this release of PyTorch has the private calls that graphs rest on, and that they still act as they did."""
+"""Checks that this PyTorch has the private calls that graphs rest on, and that they still act as they did."""
 
 import logging
 import weakref
@@ -36,7 +36,8 @@ def graphs_for(
                 "changed it (%s: %s): cushare is tested with PyTorch 2.11",
                 torch.__version__,
                 type(error).__name__,
-                error,
+                # A handler may keep the record, and an exception would keep every frame with it.
+                str(error),
             )
         options["graphs"] = False
         return None

@@ -89,6 +89,18 @@ final class StreamTests: CushareTest {
     XCTAssertEqual(try Driver.current(), 0)
   }
 
+  func test_reusedStream_hasNoneOfItsLastOwnersWaits() throws {
+    let kernels = try Kernels()
+    let gate = try Gate(kernels)
+    defer { gate.open() }
+    let stalled = try kernels.context.currentStream()
+    let waiter = try kernels.context.stream()
+    try gate.stallCurrentStream()
+    try waiter.wait(for: stalled)
+    waiter.close()
+    XCTAssertTrue(try kernels.context.stream().isDone)
+  }
+
   func test_handOff_seesFinishedData() throws {
     let kernels = try Kernels()
     let gate = try Gate(kernels)

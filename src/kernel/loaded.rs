@@ -1,0 +1,87 @@
+//! A module in the driver.
+
+use super::image::Image;
+use super::outline::Outline;
+use crate::base::stats::{Count, Counter};
+use crate::context::{Core, reclaim::Pace};
+use crate::driver::kernel::{RawFunction, RawModule};
+use crate::driver::{Failure, code};
+use crate::error::{CudaError, Result};
+use std::{ffi::CString, sync::Arc};
+
+/// Kernels, variables and graphs keep it loaded.
+pub(crate) struct Loaded {
+    core: Arc<Core>,
+    raw: RawModule,
+    /// There is none for a cubin or a fatbin that came with no PTX.
+    pub(super) outline: Option<Outline>,
+    count: Option<Count>,
+}
+
+impl Loaded {
+    /// The SDK's own PTX, which does not count as one of the user's modules.
+    pub(crate) fn internal(core: &Arc<Core>, ptx: &str) -> Result<Self> {
+        let name = "the SDK's own kernels";
+        Self::new(core, &Image::parse(ptx.as_bytes(), name)?, name)
+    }
+
+    pub(super) fn users(core: &Arc<Core>, image: &Image, name: &str) -> Result<Self> {
+        let mut loaded = Self::new(core, image, name)?;
+        loaded.count = Some(Counter::Modules.hold(1));
+        Ok(loaded)
+    }
+
+    fn new(core: &Arc<Core>, image: &Image, name: &str) -> Result<Self> {
+        let _active = core.activate()?;
+        // SAFETY: an `Image` is text that ends in NUL, or a binary whose headers and sections all lie within it.
+        let raw =
+            unsafe { RawModule::load(image.bytes()) }.map_err(|(failure, log)| load_error(failure, &log, name))?;
+        Ok(Self { core: core.clone(), raw, outline: image.ptx.as_deref().map(Outline::read), count: None })
+    }
+
+    /// The context must be current.
+    pub(crate) fn function(&self, symbol: &str) -> Result<RawFunction> {
+        let found = look_up(symbol, |symbol| self.raw.function(symbol))?;
+        found.ok_or_else(|| CudaError::NotFound(format!("the module has no kernel `{symbol}`")))
+    }
+
+    /// The symbols of its kernels. The context must be current.
+    pub(super) fn kernels(&self) -> Result<Vec<String>> {
+        match &self.outline {
+            Some(outline) => Ok(outline.kernels.keys().cloned().collect()),
+            None => Ok(self.raw.function_names()?),
+        }
+    }
+
+    /// A variable's address and size. The context must be current.
+    pub(super) fn variable(&self, symbol: &str) -> Result<Option<(usize, usize)>> {
+        look_up(symbol, |symbol| self.raw.variable(symbol))
+    }
+}
+
+fn look_up<T>(symbol: &str, ask: impl FnOnce(&CString) -> Result<T, Failure>) -> Result<Option<T>> {
+    let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
+    match ask(&symbol) {
+        Err(Failure { code: code::NOT_FOUND, .. }) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+fn load_error(failure: Failure, log: &str, name: &str) -> CudaError {
+    let remedy = match failure.code {
+        code::UNSUPPORTED_PTX_VERSION => ". The PTX is newer than the driver: load a cubin, or update the driver",
+        // An invalid image, no binary for this GPU, invalid PTX, invalid source, and what the simulator cannot run.
+        200 | 209 | 218 | 300 | 801 => "",
+        _ => return failure.into(),
+    };
+    CudaError::Compile(format!("{name} could not be loaded: {}{remedy}\n{log}", failure.describe()).trim_end().into())
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let raw = self.raw;
+        // SAFETY: this value owned the module, and the driver waits for running kernels before it unloads.
+        let unload = move || unsafe { raw.unload() };
+        self.core.destroy_later(Pace::Blocking, "unloading a module", self.count.take(), unload);
+    }
+}

@@ -1,0 +1,208 @@
+"""CUDA C as people write it: its headers, its files and its C++ names."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cushare
+from support import HERE, KERNELS, python, values
+
+C_HEADERS = "assert.h float.h inttypes.h limits.h math.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h time.h"
+CPP_HEADERS = "algorithm cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cstring limits type_traits utility"
+NVIDIAS = "cuda_fp16.h cuda_bf16.h cooperative_groups.h cuda_runtime.h cuda.h cuda/std/cmath cuda/atomic cub/cub.cuh"
+OVERLOADS = """
+__global__ void put(int* out) { *out = 1; }
+__global__ void put(float* out) { *(int*)out = 2; }
+namespace outer { namespace inner { __global__ void deep(int* out) { *out = 3; } } }
+namespace { __global__ void hidden(int* out) { *out = 4; } }
+template <class T, int N> __global__ void sized(int* out) { *out = sizeof(T) * N; }
+template __global__ void sized<char, 5>(int*);
+typedef char byte;
+"""
+
+
+def result_of(ctx, kernel):
+    out = ctx.upload(np.int32([-1]))
+    kernel.launch(1, 1, out)
+    return values(out)[0]
+
+
+def evaluate(ctx, prelude, expression, options=()):
+    source = f'{prelude}\nextern "C" __global__ void k(int* out) {{ *out = {expression}; }}'
+    return result_of(ctx, ctx.compile(source, options).kernel("k"))
+
+
+def including(names):
+    return "".join(f"#include <{name}>\n" for name in names.split())
+
+
+@pytest.mark.parametrize(
+    "order", [(C_HEADERS, CPP_HEADERS, NVIDIAS), (NVIDIAS, CPP_HEADERS, C_HEADERS)], ids=["c", "cuda"]
+)
+def test_the_usual_headers_go_together_in_either_order(ctx, order):
+    expression = "sizeof(std::int64_t) + std::max(1, 2) + std::sqrt(4.0f) + (INFINITY > FLT_MAX) + isnan(NAN)"
+    assert evaluate(ctx, including(" ".join(order)), expression) == 14
+
+
+def test_the_c_librarys_constants_are_right(ctx):
+    expected = {
+        "FLT_MAX": np.finfo("f4").max,
+        "FLT_MIN": np.finfo("f4").tiny,
+        "FLT_EPSILON": np.finfo("f4").eps,
+        "DBL_MAX": np.finfo("f8").max,
+        "DBL_MIN": np.finfo("f8").tiny,
+        "DBL_EPSILON": np.finfo("f8").eps,
+        "INFINITY": np.inf,
+        "HUGE_VAL": np.inf,
+        "M_PI": np.pi,
+        "M_E": np.e,
+        "M_SQRT2": 2**0.5,
+        "M_LN2": np.log(2),
+        "INT_MIN": -(2**31),
+        "UINT_MAX": 2**32 - 1,
+        "INT64_MIN": -(2**63),
+        "SIZE_MAX": 2.0**64,
+        "offsetof(float4, z)": 8,
+    }
+    table = f"__device__ double table[] = {{{', '.join(f'(double){name}' for name in expected)}}};"
+    found = ctx.compile(including(C_HEADERS) + table).variable("table").download(np.empty(len(expected)))
+    assert dict(zip(expected, found, strict=True)) == expected
+
+
+def test_a_source_may_define_what_a_header_would(ctx):
+    assert evaluate(ctx, "typedef long int64_t; __device__ int M_PI() { return 3; }", "M_PI()") == 3
+
+
+def test_the_users_own_standard_header_comes_first(ctx, tmp_path):
+    (tmp_path / "math.h").write_text("#define M_PI 4\n")
+    assert evaluate(ctx, "#include <math.h>", "M_PI", [f"-I{tmp_path}"]) == 4
+
+
+def test_an_error_is_that_of_the_source_as_written(ctx):
+    with pytest.raises(cushare.CompileError, match=r"source\.cu\(2\).*undeclared"):
+        ctx.compile("#include <stdio.h>\n__global__ void k() { undeclared(); }")
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("variable", "packages"),
+    [
+        ("CUSHARE_NVRTC", ["nvidia-cuda-runtime", "nvidia-cuda-cccl"]),
+        ("CUSHARE_TEST_NVRTC_12", ["nvidia-cuda-runtime-cu12", "nvidia-cuda-cccl-cu12"]),
+    ],
+)
+def test_a_missing_header_names_its_package(tmp_path, variable, packages):
+    nvrtc = Path(os.environ[variable])
+    (tmp_path / "lib").mkdir()
+    for library in [nvrtc, *nvrtc.parent.glob("libnvrtc-builtins.so.*")]:
+        shutil.copy(library, tmp_path / "lib")
+    program = """
+import cushare
+for header in "cuda_fp16.h", "cub/cub.cuh", "mine.h":
+    try:
+        cushare.Context.primary().compile(f"#include <{header}>")
+    except cushare.CompileError as error:
+        print(str(error).partition("pip install ")[2].partition("`")[0])
+"""
+    done = python("-c", program, CUSHARE_NVRTC=str(tmp_path / "lib" / nvrtc.name))
+    assert done.stdout.splitlines() == [*packages, ""], done.stderr
+
+
+@pytest.mark.simulator
+def test_the_samples_run_with_cuda_12s_wheels_on_the_oldest_driver():
+    settings = {"CUSHARE_NVRTC": os.environ["CUSHARE_TEST_NVRTC_12"], "CUSHARE_SIM_CUDA": "12.4"}
+    chosen = ["test_samples.py", f"{__file__}::test_the_c_librarys_constants_are_right"]
+    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, cwd=HERE, **settings)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("ending", ["cu", "cuh", "CPP", "cc", "c", "h", "hpp"])
+def test_a_file_of_source_may_have_any_usual_ending(ctx, tmp_path, ending):
+    path = tmp_path / f"kernel.{ending}"
+    path.write_text("struct S { int version; };\n__global__ void k(int* out) { *out = S{7}.version; }")
+    assert result_of(ctx, ctx.load(path).kernel("k")) == 7
+
+
+def test_ptx_in_a_file_with_such_an_ending_is_still_ptx(ctx, tmp_path):
+    path = shutil.copy(KERNELS, tmp_path / "kernels.h")
+    assert ctx.load(path).kernel("store").parameter_sizes == (8, 4)
+
+
+@pytest.mark.parametrize(("encoding", "character"), [("shift_jis", "表"), ("big5", "功"), ("gbk", "乗")])
+@pytest.mark.parametrize("name", ["k.cu", "included.h"])
+def test_a_comment_that_would_swallow_a_line_is_refused(ctx, tmp_path, encoding, character, name):
+    (tmp_path / "k.cu").write_text('#include "included.h"')
+    source = f"__global__ void k(int* out) {{\n  *out = 1; // {character}\n  *out += 41;\n}}\n"
+    (tmp_path / name).write_text(source, encoding)
+    with pytest.raises(cushare.CompileError, match=rf"{name}.*line 2.*save the file as UTF-8"):
+        ctx.load(tmp_path / "k.cu")
+    for harmless, saved_as in [(source, "utf-8"), (source.replace(character, character + "."), encoding)]:
+        (tmp_path / name).write_text(harmless, saved_as)
+        assert result_of(ctx, ctx.load(tmp_path / "k.cu").kernel("k")) == 42
+
+
+def test_cpp_names(ctx):
+    module = ctx.compile(OVERLOADS)
+    for name, expected in {
+        "put(int*)": 1,
+        "put(float *)": 2,
+        "_Z3putPi": 1,
+        "deep": 3,
+        "inner::deep": 3,
+        "outer::inner::deep": 3,
+        "hidden": 4,
+        "sized": 5,
+        "sized<char,5>": 5,
+        "sized<byte, 2 + 3>": 5,
+        "sized<double, 2>": 16,
+    }.items():
+        assert result_of(ctx, module.kernel(name)) == expected, name
+
+
+def test_a_name_that_is_ambiguous_or_unknown_lists_the_kernels(ctx):
+    module = ctx.compile(OVERLOADS)
+    with pytest.raises(cushare.NotFoundError, match=r"ambiguous.*`put\(float\*\)`, `put\(int\*\)`"):
+        module.kernel("put")
+    for unknown in ("eep", "sized<nothing, 1>", "absent<int>", "", "a\0<b>"):
+        with pytest.raises(cushare.NotFoundError, match=r"no kernel.*outer::inner::deep"):
+            module.kernel(unknown)
+
+
+def test_instances_never_split_a_variable_in_silence(ctx):
+    source = """
+        __device__ int count; __constant__ int step = 2;
+        template <int N> __global__ void bump(int* out) { *out = count += N; }
+        template <int N> __global__ void times(int* out) { *out = step * N; }"""
+    module = ctx.compile(source)
+    assert result_of(ctx, module.kernel("bump<1>")) == 1 == values(module.variable("count"))
+    with pytest.raises(cushare.InvalidArgumentError, match=r"own copy of `count`.*template __global__"):
+        module.kernel("bump<2>")
+    assert [result_of(ctx, module.kernel(f"times<{factor}>")) for factor in (3, 4)] == [6, 8]
+    with pytest.raises(cushare.InvalidArgumentError, match="own copy of `step`"):
+        module.variable("step")
+
+    module = ctx.compile(source + "template __global__ void bump<1>(int*); template __global__ void bump<2>(int*);")
+    assert [result_of(ctx, module.kernel(name)) for name in ("bump<1>", "bump<2>")] == [1, 3]
+
+
+@pytest.mark.gpu
+def test_a_cubin_has_names_variables_plain_ints_and_cooperative_launches(ctx, tmp_path):
+    source = tmp_path / "k.cu"
+    source.write_text("""#include <cooperative_groups.h>
+        __constant__ int step;
+        namespace ops { __global__ void count(int* out, short first) {
+            atomicAdd(out, step); cooperative_groups::this_grid().sync(); out[1] = out[0] + first; } }""")
+    subprocess.run(["nvcc", "-cubin", "-arch=native", source, "-o", tmp_path / "k.cubin"], check=True)
+    module = ctx.load(tmp_path / "k.cubin")
+    module.variable("step").write(np.int32([10]))
+    out = ctx.upload(np.zeros(2, np.int32))
+    module.kernel("count").cooperative().launch(4, 1, out, -3)
+    assert values(out)[1] == 37
+    with pytest.raises(cushare.InvalidArgumentError, match="does not fit"):
+        module.kernel("count").launch(4, 1, out, 1 << 15)
+    with pytest.raises(cushare.CompileError, match="cut off"):
+        ctx.load((tmp_path / "k.cubin").read_bytes()[:-1])
