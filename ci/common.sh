@@ -80,9 +80,3 @@ build_native() {
   need_rust
   cargo build --quiet --release --package cushare --features uniffi
 }
-
-# Runs UniFFI's own generator: bindgen generate src/cushare.udl --language kotlin --out-dir DIR
-bindgen() {
-  need_rust
-  cargo run --quiet --package cushare-bindgen -- "$@"
-}

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 
 out=${1:?usage: ci/kotlin-generate.sh DIR}
-need python3 python3
+need_rust
 
 # JNA looks for a library in the jar under the platform's name.
 case "$(uname -sm)" in
@@ -13,8 +13,7 @@ case "$(uname -sm)" in
   *) fail "the Kotlin SDK builds on 64-bit Linux, and this is $(uname -sm)" ;;
 esac
 
-bindgen generate src/cushare.udl --language kotlin --no-format --config bindings/kotlin/uniffi.toml --out-dir "$out/uniffi"
-python3 -B bindings/kotlin/generate/tailor.py src/cushare.udl "$out/uniffi/cushare/cushare.kt" "$out/kotlin"
+cargo run --quiet --package cushare-generator -- kotlin "$out/kotlin"
 
 build_native
 install -D "$TARGET/release/libcushare.so" "$out/resources/$platform/libcushare.so"

@@ -33,7 +33,7 @@ need_packages() {
 # Writes UniFFI's stock Python bindings and their library, for tests/python/test_stock.py: build_stock DIR
 build_stock() {
   build_native
-  bindgen generate src/cushare.udl --language python --no-format --out-dir "$1"
+  cargo run --quiet --package cushare-bindgen -- generate src/cushare.udl --language python --no-format --out-dir "$1"
   cp "$TARGET/release/libcushare.so" "$1/"
 }
 

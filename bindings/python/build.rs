@@ -11,8 +11,9 @@ fn input(path: &str) -> Result<String> {
 }
 
 fn main() -> Result<()> {
-    let (udl, rules) = (input("../../src/cushare.udl")?, input("../../uniffi.toml")?);
-    let output = cushare_generator::generate(&udl, &rules, &input("idioms.pyi")?)?;
+    let udl = input("../../src/cushare.udl")?;
+    let rules = input("../rules.toml")?;
+    let output = cushare_generator::python::generate(&udl, &rules, &input("idioms.pyi")?)?;
     let folder = PathBuf::from(env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
     fs::write(folder.join("generated.rs"), output.rust)?;
     fs::write(folder.join("_native.pyi"), output.stubs)?;

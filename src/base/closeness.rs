@@ -3,29 +3,51 @@
 use super::layout::ElementType;
 use half::{bf16, f16};
 
-/// Integers must be equal. Floats may differ by a few roundings of the largest, as sums in another order do.
-pub(crate) fn agree(element: ElementType, one: &[u8], other: &[u8]) -> bool {
-    if one == other {
-        return true;
-    }
-    if one.len() != other.len() {
-        return false;
-    }
+/// How far floats of this type may differ, as sums in another order do: a few roundings of the largest.
+pub(crate) fn tolerance(element: ElementType) -> f64 {
     match element {
-        ElementType::Float16 => are_close(one, other, f16::to_f64, 1e-2),
-        ElementType::Bfloat16 => are_close(one, other, bf16::to_f64, 4e-2),
-        ElementType::Float32 | ElementType::Complex64 => are_close(one, other, |value: f32| value.into(), 1e-4),
-        ElementType::Float64 | ElementType::Complex128 => are_close(one, other, |value: f64| value, 1e-9),
-        _ => false,
+        ElementType::Float16 => 1e-2,
+        ElementType::Bfloat16 => 4e-2,
+        ElementType::Float32 | ElementType::Complex64 => 1e-4,
+        ElementType::Float64 | ElementType::Complex128 => 1e-9,
+        _ => 0.0,
     }
 }
 
-fn are_close<T: bytemuck::Pod>(one: &[u8], other: &[u8], widen: fn(T) -> f64, tolerance: f64) -> bool {
+pub(crate) fn agree(element: ElementType, one: &[u8], other: &[u8]) -> bool {
+    difference(element, one, other) <= tolerance(element)
+}
+
+/// The largest difference between two floats, over the largest float. It is infinite for integers that differ at all.
+pub(crate) fn difference(element: ElementType, one: &[u8], other: &[u8]) -> f64 {
+    if one == other {
+        return 0.0;
+    }
+    match element {
+        _ if one.len() != other.len() => f64::INFINITY,
+        ElementType::Float16 => difference_of_floats(one, other, f16::to_f64),
+        ElementType::Bfloat16 => difference_of_floats(one, other, bf16::to_f64),
+        ElementType::Float32 | ElementType::Complex64 => difference_of_floats(one, other, |value: f32| value.into()),
+        ElementType::Float64 | ElementType::Complex128 => difference_of_floats(one, other, |value: f64| value),
+        _ => f64::INFINITY,
+    }
+}
+
+fn difference_of_floats<T: bytemuck::Pod>(one: &[u8], other: &[u8], widen: fn(T) -> f64) -> f64 {
     let value = |bytes| widen(bytemuck::pod_read_unaligned(bytes));
     let ones = one.chunks_exact(size_of::<T>()).map(value);
     let others = other.chunks_exact(size_of::<T>()).map(value);
     let largest = ones.clone().filter(|value| value.is_finite()).map(f64::abs).fold(0.0, f64::max);
-    ones.zip(others).all(|(a, b)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * largest)
+    let mut most = 0.0f64;
+    for (a, b) in ones.zip(others) {
+        if a.is_nan() != b.is_nan() {
+            return f64::INFINITY;
+        }
+        if a != b && !a.is_nan() {
+            most = most.max((a - b).abs() / largest);
+        }
+    }
+    most
 }
 
 #[cfg(test)]

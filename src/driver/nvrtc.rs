@@ -77,13 +77,18 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).or_else(|_| bail!(InvalidArgument, "compile: a text holds a NUL"))
 }
 
+/// The folders where a CUDA toolkit may be.
+pub(crate) fn toolkits() -> impl Iterator<Item = Utf8PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| std::env::var(name).ok());
+    named.chain(["/usr/local/cuda".into()]).map(Utf8PathBuf::from)
+}
+
 /// Where to look, in order.
 fn candidates(best_major: i32) -> Vec<Utf8PathBuf> {
     if let Some(path) = std::env::var("CUSHARE_NVRTC").ok().filter(|path| !path.is_empty()) {
         return vec![path.into()];
     }
-    let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| std::env::var(name).ok());
-    let toolkits = toolkits.chain(["/usr/local/cuda".into()]).map(|root| Utf8Path::new(&root).join("lib64"));
+    let toolkits = toolkits().map(|root| root.join("lib64"));
     let folders: Vec<_> = FOLDERS.lock().iter().cloned().chain([Utf8PathBuf::new()]).chain(toolkits).collect();
     let majors = [best_major].into_iter().chain([13, 12].into_iter().filter(|&major| major != best_major));
     majors.flat_map(|major| folders.iter().map(move |folder| folder.join(format!("libnvrtc.so.{major}")))).collect()

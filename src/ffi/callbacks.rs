@@ -47,18 +47,6 @@ pub fn thrown_by_callback(error: &CudaError) -> Option<Arc<dyn Cause>> {
     thrown.clone()
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum RequestError {
-    #[error("{error}")]
-    Failed { error: CudaError, thrown: Option<Arc<dyn Cause>> },
-}
-
-impl From<CudaError> for RequestError {
-    fn from(error: CudaError) -> Self {
-        Self::Failed { thrown: thrown_by_callback(&error), error }
-    }
-}
-
 #[cfg_attr(feature = "uniffi", uniffi::trait_interface)]
 pub trait Block: Send + Sync {
     fn call(&self) -> Result<(), CallbackError>;

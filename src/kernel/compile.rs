@@ -55,7 +55,7 @@ impl Source {
             let architecture = target::target_architecture(nvrtc, &describe_device(self.device)?)?;
             options.push(format!("--gpu-architecture={architecture}"));
         }
-        let toolkit = headers::toolkit_folders(&nvrtc.path);
+        let toolkit = headers::toolkit_folders(nvrtc);
         let includes = Includes::of(&self.text, &self.path, &options, &toolkit)?;
         let program = Program { name: self.path.as_str(), source: &self.text, options: &options, instance };
         let compile = || compile_with_headers(nvrtc, program, &toolkit);

@@ -62,7 +62,8 @@ impl Loaded {
 fn look_up<T>(symbol: &str, ask: impl FnOnce(&CString) -> Result<T, Failure>) -> Result<Option<T>> {
     let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
     match ask(&symbol) {
-        Err(Failure { code: code::NOT_FOUND, .. }) => Ok(None),
+        // A kernel's name is an invalid value for a variable's.
+        Err(Failure { code: code::NOT_FOUND | code::INVALID_VALUE, .. }) => Ok(None),
         found => Ok(Some(found?)),
     }
 }

@@ -11,7 +11,7 @@ use super::operators;
 use super::proto::{self, Initializer};
 use super::session::{Session, SessionOptions};
 use super::tensor::{self, DeviceMemory, Tensor};
-use crate::base::{layout::Layout, report};
+use crate::base::{closeness, layout::Layout, report};
 use crate::context::ContextGuard;
 use crate::context::reclaim::{self, Pace};
 use crate::driver::memory::{self, Route};
@@ -119,6 +119,8 @@ pub(super) struct CudaModel {
     provider: &'static CudaProvider,
     device: DeviceMemory,
     reads_an_input_on_the_host: bool,
+    /// That of its narrowest weights. cuBLAS does not round alike on every run while several streams use it.
+    tolerance: f64,
     /// Why the model must run without graphs.
     pub(super) obstacle_to_graphs: Option<String>,
     pub(super) has_cpu_nodes: bool,
@@ -170,11 +172,13 @@ impl CudaModel {
         }
 
         let reads_an_input_on_the_host = sessions.by_lane[0].reads_an_input_on_the_host()?;
+        let weight_types = optimized.graph.initializers.iter().filter_map(|weight| tensor::element_of(weight.element));
         Ok(Self {
             sessions: Some(sessions),
             provider,
             device,
             reads_an_input_on_the_host,
+            tolerance: weight_types.map(closeness::tolerance).fold(0.0, f64::max),
             obstacle_to_graphs: operators::obstacle_to_graphs(&optimized),
             has_cpu_nodes: reads_an_input_on_the_host || operators::has_cpu_nodes(&optimized),
         })
@@ -201,6 +205,7 @@ impl CudaModel {
         let results = results?;
 
         lane.set_output_layouts(results.iter().map(|result| result.layout.clone()).collect())?;
+        lane.notes.lock().inner_tolerance = self.tolerance;
         if lane.is_capturing() && results.iter().all(|result| result.nbytes == 0) {
             lane.notes.lock().refusal = Some("its results are empty".into());
             bail!(Capturing, "there may be no work to capture");

@@ -40,6 +40,8 @@ pub(super) struct CapturedPlan {
     /// The plan with its outputs, if the body had to say what they are.
     pub(super) completed_plan: Option<Plan>,
     pub(super) trust: Trust,
+    /// See `GraphNotes`.
+    pub(super) inner_tolerance: f64,
 }
 
 /// Whether a graph is known to hold all of the body's work.

@@ -11,7 +11,7 @@ use super::graph::{Dependencies, Graph, Validity};
 use super::lane::{CapturedPlan, LaneState, Phase, Trust};
 use super::plan::Plan;
 use super::program::Program;
-use super::replay_check;
+use super::replay_check::{self, Comparison};
 use super::view::Purpose;
 use crate::base::{profile, stats::Counter};
 use crate::error::{CudaError, Result, bail};
@@ -181,11 +181,14 @@ impl LaneState {
         }
         let mut captured = self.graphs.take(plan).expect("the caller found it");
         let comparison = replay_check::compare(self, program, plan, &captured);
-        if comparison.as_ref().is_ok_and(|comparison| !comparison.agrees) {
+        if let Ok(Comparison { mismatch: Some(mismatch), .. }) = comparison {
             program.counters.discards.fetch_add(1, Relaxed);
-            let reason = "a replay gave another answer than the body did, so some of its work is on another stream, \
-                          or is random, or depends on a host value that has changed";
-            self.refuse(program, plan, reason);
+            let amount = if mismatch.is_finite() { format!(" (by {mismatch:.1e} of the largest value)") } else { String::new() };
+            let reason = format!(
+                "a replay gave another answer than the body did{amount}, so some of its work is on another stream, or \
+                 is random, or depends on a host value that has changed"
+            );
+            self.refuse(program, plan, &reason);
         } else {
             if comparison.is_ok() {
                 captured.trust = Trust::Full;
@@ -319,6 +322,8 @@ impl LaneState {
             Trust::Full
         };
         let graph = Graph::new(captured.graph, dependencies, &stream)?;
-        Ok(Attempt::Captured(Box::new(CapturedPlan { graph, completed_plan: enqueued.completed_plan, trust })))
+        let completed_plan = enqueued.completed_plan;
+        let inner_tolerance = notes.inner_tolerance;
+        Ok(Attempt::Captured(Box::new(CapturedPlan { graph, completed_plan, trust, inner_tolerance })))
     }
 }

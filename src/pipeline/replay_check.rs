@@ -12,7 +12,8 @@ use crate::memory::{Region, transfer};
 use std::hash::BuildHasher;
 
 pub(super) struct Comparison {
-    pub(super) agrees: bool,
+    /// If the two disagree: by how much, as a share of an output's largest value.
+    pub(super) mismatch: Option<f64>,
     /// That of the direct run, whose results are the request's.
     pub(super) completed_plan: Option<Plan>,
 }
@@ -40,16 +41,20 @@ pub(super) fn compare(
     transfer::upload(&lane.stream, &lane.memory.input, &kept_inputs)?;
     let completed_plan = lane.run_directly(program, plan)?.completed_plan;
     if completed_plan != captured.completed_plan {
-        return Ok(Comparison { agrees: false, completed_plan });
+        return Ok(Comparison { mismatch: Some(f64::INFINITY), completed_plan });
     }
     let direct = download(lane, &lane.memory.output, replayed_plan.output_bytes())?;
 
-    let agrees = replayed_plan.signature.outputs.iter().zip(&replayed_plan.outputs).all(|(layout, span)| {
+    let mut mismatch = None;
+    for (layout, span) in replayed_plan.signature.outputs.iter().zip(&replayed_plan.outputs) {
         let rows = layout.shape.first().copied().unwrap_or(1);
         let own = span.start..span.start + span.len() / rows.max(1) * own_rows(lane, plan, rows);
-        closeness::agree(layout.element, &direct[own.clone()], &replayed[own])
-    });
-    Ok(Comparison { agrees, completed_plan })
+        let difference = closeness::difference(layout.element, &direct[own.clone()], &replayed[own]);
+        if difference > closeness::tolerance(layout.element).max(captured.inner_tolerance) {
+            mismatch = Some(difference);
+        }
+    }
+    Ok(Comparison { mismatch, completed_plan })
 }
 
 /// Waits for the stream, even if there is nothing to read.

@@ -29,6 +29,8 @@ pub(crate) struct GraphNotes {
     pub(crate) switch: Option<GraphSwitch>,
     pub(crate) refusal: Option<String>,
     pub(crate) skips_replay_check: bool,
+    /// How far two runs may differ by rounding, if the body works in narrower floats than it gives.
+    pub(crate) inner_tolerance: f64,
     /// What the other library now holds for all of this lane's graphs.
     pub(crate) foreign_bytes: Option<usize>,
     /// The most that this may be.

@@ -16,7 +16,7 @@ else:
     import tomli as tomllib
 
 STOCK = ROOT / "build/python/stock"
-RULES = tomllib.loads((ROOT / "uniffi.toml").read_text())["bindings"]["pyo3"]
+RULES = tomllib.loads((ROOT / "bindings/rules.toml").read_text())
 
 
 def with_stock(scenario, **environment):
@@ -27,13 +27,13 @@ def with_stock(scenario, **environment):
 
 
 def our_name(name):
-    """What uniffi.toml says that we call a name of the UDL. There is none for what it omits."""
-    owner, _, member = name.partition(".")
-    if name in RULES["omit"] or owner in RULES["omit"]:
+    """What the rules say that we call a name of the UDL. There is none for plumbing."""
+    own, owners = RULES.get(name, {}), RULES.get(name.partition(".")[0], {})
+    if by_hand := own.get("python_by_hand") or owners.get("python_by_hand"):
+        return by_hand
+    if own.get("plumbing") or owners.get("plumbing"):
         return None
-    for_all = RULES["rename"].get(f"*.{member}")
-    by_hand = RULES["by_hand"].get(name) or RULES["by_hand"].get(owner)
-    return by_hand or RULES["rename"].get(name) or (f"{owner}.{for_all}" if for_all else name)
+    return own.get("python") or re.sub(r"\.release$", ".close", name)
 
 
 def test_the_stock_bindings_have_the_same_classes_and_methods():

@@ -26,6 +26,8 @@ from transformers_support import (
     torch,
 )
 
+pytestmark = pytest.mark.usefixtures("context_preserved")
+
 # Equal lengths, one token, and texts on either side of ModernBERT's window and of Qwen3's.
 LENGTHS = (7, 7, 1, LIMIT, 33, 65, 66, 81)
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1.5e-1}
@@ -335,3 +337,15 @@ def test_wrong_models_are_refused():
     ]:
         with pytest.raises(cushare.InvalidArgumentError, match=complaint):
             served.pipeline(model, **options)
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet"])
+def test_loading_and_serving_leave_the_threads_context_alone(family):
+    model = random_model(family)
+
+    def on_a_bare_thread(_):
+        with served.pipeline(model, pooling="mean") as pipeline:
+            pipeline.run_many(random_ids(7, 3))
+        return driver.current()
+
+    assert on_threads(1, on_a_bare_thread) == [None]

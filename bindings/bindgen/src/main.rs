@@ -1,4 +1,4 @@
-//! UniFFI's stock command line, which writes the Kotlin and Swift bindings.
+//! UniFFI's stock command line, for the Python bindings that the suite compares ours with.
 
 fn main() {
     uniffi::uniffi_bindgen_main();

@@ -1,33 +1,10 @@
-//! A UniFFI back end that turns a UDL file into a PyO3 module and its type stubs.
+//! Writes the Python, Kotlin and Swift bindings from a UDL file, which UniFFI's own parser reads, and a table of rules.
 //!
-//! UniFFI's own parser reads the file. Interfaces become native classes. Records, enums and errors become plain
-//! Python (dataclasses, enums, exceptions), from one text that the module runs and the stubs repeat. A trait with
-//! one method becomes a callable. Anything else is refused by name.
-//!
-//! The Rust output is compiled inside bindings/python, whose modules convert the values and handle the GIL.
+//! Python's is a PyO3 module that calls the Rust directly. Kotlin's and Swift's call the C functions that UniFFI makes
+//! from the same file. Whatever a language cannot express is refused by name.
 
-mod model;
-mod python;
+mod interface;
+pub mod kotlin;
+pub mod python;
 mod rules;
-mod rust;
-mod types;
-
-use anyhow::Result;
-
-/// The generated sources.
-#[derive(Debug)]
-pub struct Output {
-    /// The PyO3 classes and functions.
-    pub rust: String,
-    /// The module's `.pyi` file.
-    pub stubs: String,
-}
-
-/// Generates the module for `udl`, by the rules under `[bindings.pyo3]` in `config`.
-///
-/// `idioms` holds the stubs of the hand-written part. Its classes are merged with the generated ones of their name.
-pub fn generate(udl: &str, config: &str, idioms: &str) -> Result<Output> {
-    let model = model::Model::read(udl, &rules::Rules::read(config)?)?;
-    let values = python::values(&model)?;
-    Ok(Output { rust: rust::module(&model, &values)?, stubs: python::stubs(&model, &values, idioms)? })
-}
+pub mod swift;

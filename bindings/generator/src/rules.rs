@@ -1,51 +1,90 @@
-//! The `[bindings.pyo3]` table of uniffi.toml, which says what UDL has no attribute for.
+//! bindings/rules.toml, which says what UDL has no attribute for. That file explains each key.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use uniffi_meta::Metadata;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Rules {
-    pub properties: BTreeSet<String>,
-    pub release_gil: BTreeSet<String>,
-    pub omit: BTreeSet<String>,
-    pub rename: BTreeMap<String, String>,
-    pub by_hand: BTreeMap<String, String>,
-    pub error_bases: BTreeMap<String, Vec<String>>,
-    pub state: BTreeMap<String, String>,
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Briefly,
+    ForDevice,
+    ForLane,
 }
 
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    pub property: bool,
+    pub waits: Option<Wait>,
+    pub async_form: Option<String>,
+    pub plumbing: bool,
+
+    pub python: Option<String>,
+    pub python_by_hand: Option<String>,
+    pub python_method: bool,
+    pub python_bases: Vec<String>,
+    pub python_members: String,
+    pub python_state: Option<String>,
+
+    pub kotlin_wrapped: bool,
+    pub kotlin_constructor: bool,
+    pub kotlin_path: bool,
+    pub kotlin_bytes_only: bool,
+    pub kotlin_before: Option<String>,
+    pub kotlin_after: Option<String>,
+    pub kotlin_idioms: bool,
+    pub kotlin_report: bool,
+    pub kotlin_builder: bool,
+    pub kotlin_members: String,
+
+    pub swift: Option<String>,
+    pub swift_members: String,
+}
+
+pub struct Rules(BTreeMap<String, Rule>);
+
 impl Rules {
-    pub fn read(config: &str) -> Result<Self> {
-        let config: toml::Table = config.parse()?;
-        let table = config.get("bindings").and_then(|bindings| bindings.get("pyo3"));
-        table.map_or(Ok(Self::default()), |table| table.clone().try_into().context("bad [bindings.pyo3] table"))
-    }
-
-    /// Whether nothing is generated for this item, or for the interface that it belongs to.
-    pub fn skips(&self, name: &str) -> bool {
-        let owner = name.split('.').next().unwrap_or(name);
-        [name, owner].iter().any(|&name| self.omit.contains(name) || self.by_hand.contains_key(name))
-    }
-
-    pub fn new_name(&self, name: &str) -> Option<&str> {
-        let for_all = || self.rename.get(&format!("*.{}", name.split_once('.')?.1));
-        self.rename.get(name).or_else(for_all).map(String::as_str)
-    }
-
-    /// A misspelt rule would otherwise do nothing, and leave a waiting call holding the GIL.
-    pub fn check_names(&self, known: &BTreeSet<String>) -> Result<()> {
-        let lists = self.properties.iter().chain(&self.release_gil).chain(&self.omit);
-        let tables = self.rename.keys().chain(self.by_hand.keys()).chain(self.error_bases.keys());
-        for name in lists.chain(tables).chain(self.state.keys()) {
-            let found = match name.strip_prefix('*') {
-                Some(method) => known.iter().any(|known| known.ends_with(method)),
-                None => known.contains(name),
-            };
-            ensure!(found, "uniffi.toml has a rule for `{name}`, which is not in the UDL");
+    /// A misspelt name would otherwise do nothing, and leave a waiting call holding the GIL.
+    pub fn read<'a>(table: &str, items: impl IntoIterator<Item = &'a Metadata>) -> Result<Self> {
+        let rules: BTreeMap<String, Rule> = toml::from_str(table).context("rules.toml cannot be read")?;
+        let mut known = BTreeSet::new();
+        for item in items {
+            known.extend(name_of(item));
+            if let Metadata::Enum(item) = item {
+                known.extend(item.variants.iter().map(|variant| format!("{}.{}", item.name, variant.name)));
+            }
         }
-        Ok(())
+        for name in rules.keys() {
+            ensure!(known.contains(name), "rules.toml has a rule for `{name}`, which is not in the UDL");
+        }
+        Ok(Self(rules))
     }
+
+    pub fn of(&self, name: &str) -> Rule {
+        self.0.get(name).cloned().unwrap_or_default()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.0.values()
+    }
+}
+
+/// The name by which rules refer to an item.
+pub fn name_of(item: &Metadata) -> Option<String> {
+    Some(match item {
+        Metadata::Func(item) => item.name.clone(),
+        Metadata::Object(item) => item.name.clone(),
+        Metadata::CallbackInterface(item) => item.name.clone(),
+        Metadata::Record(item) => item.name.clone(),
+        Metadata::Enum(item) => item.name.clone(),
+        Metadata::CustomType(item) => item.name.clone(),
+        Metadata::UniffiTrait(item) => item.self_name().to_owned(),
+        Metadata::Constructor(item) => format!("{}.{}", item.self_name, item.name),
+        Metadata::Method(item) => format!("{}.{}", item.self_name, item.name),
+        Metadata::TraitMethod(item) => format!("{}.{}", item.trait_name, item.name),
+        _ => return None,
+    })
 }

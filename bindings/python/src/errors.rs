@@ -19,7 +19,14 @@ pub fn invalid(py: Python<'_>, message: String) -> PyErr {
 }
 
 pub fn from_core(py: Python<'_>, error: &cushare::CudaError) -> PyErr {
-    named(py, generated::error_class(error), error.to_string())
+    let exception = named(py, generated::error_class(error), error.to_string());
+    if let cushare::CudaError::Driver { call, code, .. } = error {
+        let value = exception.value(py);
+        if let Err(failure) = value.setattr("call", call).and_then(|()| value.setattr("code", code)) {
+            return failure;
+        }
+    }
+    exception
 }
 
 /// PyO3's own `PanicException` would escape `except Exception`.

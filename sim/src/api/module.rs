@@ -114,7 +114,10 @@ pub(super) fn get_variable(
     module: Handle,
     name: Ptr<u8>,
 ) -> Result {
-    let variable = find_module(sim, module)?.variables.get(&read_name(name)?).ok_or(NOT_FOUND)?;
+    let module = find_module(sim, module)?;
+    let name = read_name(name)?;
+    let missing = if module.functions.contains_key(&name) { INVALID_VALUE } else { NOT_FOUND };
+    let variable = module.variables.get(&name).ok_or(missing)?;
     // Either may be null.
     _ = address.set(variable.address);
     _ = size.set(variable.bytes);

@@ -8,11 +8,17 @@ public struct CudaError: LocalizedError, CustomStringConvertible {
   public let message: String
   /// What a pipeline's body threw, when the kind is `body`. A `CudaError` that a body throws is passed on as it is.
   public let cause: (any Error)?
+  /// The driver function that failed, when the kind is `driver`.
+  public let call: String?
+  /// Its `CUresult`.
+  public let code: Int?
 
-  init(_ kind: Kind, _ message: String, cause: (any Error)? = nil) {
+  init(_ kind: Kind, _ message: String, cause: (any Error)? = nil, driver: DriverFailure? = nil) {
     self.kind = kind
     self.message = message
     self.cause = cause
+    self.call = driver?.call
+    self.code = driver?.code
   }
 
   public var description: String { message }

@@ -1,42 +1,39 @@
-// How the generated code calls Rust. UniFFI's own versions give a panic a private error type, trap on a mismatched
-// library, and ignore cancellation.
+// How the generated code calls Rust.
 
 internal import CushareFFI
 
 typealias CallStatus = UnsafeMutablePointer<RustCallStatus>
+typealias PollCallback = @convention(c) (UInt64, Int8) -> Void
 
-/// Runs once, before the first call. It is false if the library was built from another interface.
-private let libraryMatches: Bool = {
-  guard case .ok = initializationResult else { return false }
-  // Every generated call, even the one that makes a buffer, would wait for this very initialiser.
-  var (logger, status) = (createWriter(), RustCallStatus())
-  FfiConverterOptionTypeLogger.write(ClosureLogger.shared, into: &logger)
-  let buffer = logger.withUnsafeBytes { ffi_cushare_rustbuffer_from_bytes(ForeignBytes(rawBufferPointer: $0), &status) }
-  uniffi_cushare_fn_func_set_logger(buffer, &status)
-  return status.code == CALL_SUCCESS
-}()
+enum CallCode: Int8 {
+  case success, error, panic, cancelled
+}
 
-private func checkLibrary() throws {
-  guard libraryMatches else {
-    throw CudaError(.internal, "libcushare.so does not match this package: run bindings/swift/prepare and rebuild")
+func callRust<Value>(_ call: (CallStatus) -> Value) throws -> Value {
+  var status = RustCallStatus()
+  let value = call(&status)
+  switch CallCode(rawValue: status.code) {
+  case .success: return value
+  case .error: throw raised(by: liftValue(status.errorBuf) { $0.readCudaErrorReport() })
+  case .cancelled: throw CancellationError()
+  default: throw CudaError(.internal, "cushare has a bug: \(liftString(status.errorBuf))")
   }
 }
 
-func rustCall<Value>(_ call: (CallStatus) -> Value) throws -> Value {
-  try rustCallWithError(liftCudaError, call)
+/// For the calls that only allocate, count references or free.
+func callInfallibly<Value>(_ call: (CallStatus) -> Value) -> Value {
+  var status = RustCallStatus()
+  let value = call(&status)
+  precondition(status.code == CallCode.success.rawValue, "cushare has a bug: a call that cannot fail has failed")
+  return value
 }
 
-func rustCallWithError<Value>(
-  _ liftError: (RustBuffer) throws -> any Error, _ call: (CallStatus) throws -> Value
-) throws -> Value {
-  try checkLibrary()
-  var status = RustCallStatus()
-  let value = try call(&status)
-  switch status.code {
-  case CALL_SUCCESS: return value
-  case CALL_ERROR: throw try liftError(status.errorBuf)
-  case CALL_CANCELLED: throw CancellationError()
-  default: throw CudaError(.internal, "cushare has a bug: \(try FfiConverterString.lift(status.errorBuf))")
+private func raised(by report: CudaErrorReport) -> CudaError {
+  switch report {
+  case .failed(let error, let driver, let thrown):
+    let cause = (thrown as? ThrownError)?.error
+    // As in Rust, an error of the SDK's own keeps its kind when it passes through a body.
+    return cause as? CudaError ?? CudaError(error.kind, error.message, cause: cause, driver: driver)
   }
 }
 
@@ -48,26 +45,22 @@ private final class Poll {
 
   var token: UInt64 { UInt64(UInt(bitPattern: Unmanaged.passRetained(self).toOpaque())) }
 
-  static let answer: UniffiRustFutureContinuationCallback = { token, state in
+  static let answer: PollCallback = { token, state in
     guard let pointer = UnsafeRawPointer(bitPattern: UInt(token)) else { return }
     let ready: Int8 = 0
     Unmanaged<Poll>.fromOpaque(pointer).takeRetainedValue().continuation.resume(returning: state == ready)
   }
 }
 
-/// Awaits a Rust future. Cancelling the task drops the future and throws `CancellationError`, unless the future has
-/// finished by then: its result is never lost.
-func uniffiRustCallAsync<Raw, Value>(
-  rustFutureFunc start: () -> UInt64,
-  pollFunc poll: (UInt64, @escaping UniffiRustFutureContinuationCallback, UInt64) -> Void,
-  completeFunc complete: (UInt64, CallStatus) -> Raw,
-  cancelFunc cancel: @Sendable (UInt64) -> Void,
-  freeFunc free: (UInt64) -> Void,
-  liftFunc lift: (Raw) throws -> Value,
-  errorHandler liftError: (RustBuffer) throws -> any Error
+/// Awaits a Rust future, and frees it. Cancelling the task drops the future and throws `CancellationError`, unless the
+/// future has finished by then: its result is never lost.
+func awaitFuture<Value>(
+  _ future: UInt64,
+  poll: (UInt64, PollCallback, UInt64) -> Void,
+  complete: (UInt64, CallStatus) -> Value,
+  cancel: @convention(c) (UInt64) -> Void,
+  free: (UInt64) -> Void
 ) async throws -> Value {
-  try checkLibrary()
-  let future = start()
   defer { free(future) }
   await withTaskCancellationHandler {
     var ready = false
@@ -77,5 +70,5 @@ func uniffiRustCallAsync<Raw, Value>(
   } onCancel: {
     cancel(future)
   }
-  return try lift(rustCallWithError(liftError) { complete(future, $0) })
+  return try callRust { complete(future, $0) }
 }

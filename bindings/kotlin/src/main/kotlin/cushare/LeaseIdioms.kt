@@ -6,7 +6,7 @@ import cushare.internal.parking
 import cushare.internal.requireElements
 import kotlinx.coroutines.Job
 
-/** What Kotlin adds to [Lease]. Its generated methods call these: see `PRELUDES` in generate/rules.py. */
+/** What Kotlin adds to [Lease]. Its generated methods call these: see `kotlin_before` in bindings/rules.toml. */
 sealed class LeaseIdioms {
     private val self get() = this as Lease
 
@@ -16,9 +16,11 @@ sealed class LeaseIdioms {
 
     @Volatile private var mayBeRunning = false
 
-    /** Says what it was acquired for, and by which coroutine if any. */
+    /** Says where it came from, what it was acquired for, and by which coroutine if any. */
     @JvmSynthetic
-    internal fun acquired(signature: Signature, coroutine: Job? = null) {
+    internal fun acquired(pipeline: Pipeline, signature: Signature, coroutine: Job? = null) {
+        // It may call the body, which only the pipeline keeps alive.
+        self.kept = pipeline
         this.signature = signature
         if (coroutine != null && UnusedLease.canBeDroppedBy(coroutine)) {
             UnusedLease(self).also { unused = it }.watch(coroutine)

@@ -14,8 +14,6 @@ import java.nio.FloatBuffer
 import java.nio.IntBuffer
 import java.nio.LongBuffer
 import java.nio.ShortBuffer
-import java.nio.charset.CharacterCodingException
-import java.nio.charset.CharsetEncoder
 
 /** Native memory that Rust borrows for one call. */
 internal class Span(val address: Long, val size: Int)
@@ -157,13 +155,6 @@ private fun copyElements(source: Buffer, target: Buffer) {
         }
     }
 }
-
-internal fun CharsetEncoder.encodeOrRefuse(text: String): ByteBuffer =
-    try {
-        encode(CharBuffer.wrap(text))
-    } catch (cause: CharacterCodingException) {
-        throw CudaException.InvalidArgument("a string holds half of a surrogate pair: remove it").initCause(cause)
-    }
 
 /** A new ByteBuffer is big-endian on every machine, and numbers put in one would reach the GPU scrambled. */
 internal fun requireNativeOrder(data: ByteBuffer, layouts: List<Layout>) {

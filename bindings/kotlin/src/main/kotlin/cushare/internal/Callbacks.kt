@@ -1,64 +1,53 @@
 package cushare.internal
 
+import com.sun.jna.Callback
+import com.sun.jna.CallbackReference
 import com.sun.jna.CallbackThreadInitializer
+import com.sun.jna.Memory
 import com.sun.jna.Native
+import com.sun.jna.Pointer
 import cushare.Body
-import cushare.CudaException
 import cushare.Lane
 import cushare.nativeSetLogger
 import java.lang.ref.WeakReference
-import java.nio.ByteBuffer
+import java.util.concurrent.ConcurrentHashMap
+import java.util.concurrent.atomic.AtomicLong
 
-/** Hands Kotlin's implementations of a callback interface to Rust, which has none of its own to hand back. */
-internal abstract class CallbackConverter<T : Any> : FfiConverter<T, Long> {
-    val handleMap = UniffiHandleMap<T>()
+/** Objects that Rust refers to by number. UniFFI takes an odd number for one of ours. */
+internal open class HandleTable<T : Any> {
+    private val objects = ConcurrentHashMap<Long, T>()
+    private val next = AtomicLong(1)
 
-    override fun lower(value: T): Long = handleMap.insert(value)
+    fun insert(value: T): Long = next.getAndAdd(2).also { objects[it] = value }
 
-    override fun lift(value: Long): T = handleMap.remove(value)
+    fun get(handle: Long): T = objects.getValue(handle)
 
-    override fun read(buf: ByteBuffer): T = lift(buf.getLong())
-
-    override fun allocationSize(value: T): ULong = Long.SIZE_BYTES.toULong()
-
-    override fun write(value: T, buf: ByteBuffer) {
-        buf.putLong(lower(value))
-    }
+    fun remove(handle: Long): T = checkNotNull(objects.remove(handle))
 }
 
-/** A callback's exception, on its way through Rust to whichever caller it fails. */
-private class Thrown(val failure: Throwable) : Cause {
-    override fun isInterruption() = false
+internal fun interface FreeCallback : Callback {
+    fun callback(handle: Long)
 }
 
-/** The round trip replaces text that is not valid Unicode, which Rust could not be given. */
-private fun reasonFor(failure: Throwable): String = String(failure.toString().toByteArray())
-
-internal fun <T> uniffiTraitInterfaceCallWithError(
-    status: UniffiRustCallStatus,
-    makeCall: () -> T,
-    writeReturn: (T) -> Unit,
-    lowerError: (CallbackException) -> RustBuffer.ByValue,
-) {
-    try {
-        writeReturn(makeCall())
-    } catch (failure: Throwable) {
-        status.code = UNIFFI_CALL_ERROR
-        // Copied, since the thread reuses the struct: see Note [Structs].
-        status.error_buf.setValue(lowerError(CallbackException.Failed(reasonFor(failure), Thrown(failure))))
-    }
+internal fun interface CloneCallback : Callback {
+    fun callback(handle: Long): Long
 }
 
-internal object CudaErrors : UniffiRustCallStatusErrorHandler<CudaException> {
-    override fun lift(error_buf: RustBuffer.ByValue): CudaException = FfiConverterTypeCudaError.lift(error_buf)
-}
+/** Kotlin's implementations of one of the UDL's traits, with the functions through which Rust calls them. */
+internal abstract class CallbackTable<T : Any>(vararg methods: Callback) : HandleTable<T>() {
+    private val free = FreeCallback { handle -> (remove(handle) as? WeakBody)?.release() }
+    private val clone = CloneCallback { handle -> insert(get(handle)) }
+    private val functions = listOf(free, clone) + methods
+    private val memory = Memory(functions.size.toLong() * Native.POINTER_SIZE)
 
-/** The errors of calls that may run a pipeline's body, which have its exception as their cause. */
-internal object RequestErrors : UniffiRustCallStatusErrorHandler<CudaException> {
-    override fun lift(error_buf: RustBuffer.ByValue): CudaException {
-        val failed = FfiConverterTypeRequestError.lift(error_buf) as RequestException.Failed
-        if (failed.thrown is Thrown) failed.error.initCause(failed.thrown.failure)
-        return failed.error
+    fun toNative(): Pointer {
+        // A Rust thread that calls bodies stays attached to the JVM between calls, as a daemon.
+        val asDaemon = CallbackThreadInitializer(true, false, "cushare-lane")
+        for ((index, function) in functions.withIndex()) {
+            if (function is BodyEnqueueCallback) Native.setCallbackThreadInitializer(function, asDaemon)
+            memory.setPointer(index.toLong() * Native.POINTER_SIZE, CallbackReference.getFunctionPointer(function))
+        }
+        return memory
     }
 }
 
@@ -86,12 +75,3 @@ private object SystemLogger : Logger {
 }
 
 internal fun forwardLogs() = nativeSetLogger(SystemLogger)
-
-/**
- * Keeps a Rust thread that calls bodies attached to the JVM between calls, as a daemon.
- * JNA heeds this only if it comes before the callback is handed to Rust.
- */
-internal fun keepBodyThreadsAttached() {
-    val asDaemon = CallbackThreadInitializer(true, false, "cushare-lane")
-    Native.setCallbackThreadInitializer(uniffiCallbackInterfaceBody.enqueue, asDaemon)
-}

@@ -1,5 +1,6 @@
 package cushare.internal
 
+import com.sun.jna.Callback
 import com.sun.jna.CallbackThreadInitializer
 import com.sun.jna.Native
 import com.sun.jna.Pointer
@@ -12,14 +13,20 @@ import kotlinx.coroutines.ensureActive
 import kotlin.coroutines.ContinuationInterceptor
 import kotlin.coroutines.CoroutineContext
 
+private const val READY: Byte = 0
+
 /** One poll of a Rust future, which Rust answers at once if it is ready, and otherwise when to poll again. */
 private class Poll(context: CoroutineContext) {
     val answer = CompletableDeferred<Byte>()
     val resumesInPlace = (context[ContinuationInterceptor] as? CoroutineDispatcher)?.isDispatchNeeded(context) != true
 }
 
-private object Waker : UniffiRustFutureContinuationCallback {
-    val polls = UniffiHandleMap<Poll>()
+internal interface PollCallback : Callback {
+    fun callback(data: Long, pollResult: Byte)
+}
+
+private object Waker : PollCallback {
+    val polls = HandleTable<Poll>()
 
     init {
         // Keeps Rust's waking thread attached to the JVM between calls, as a daemon.
@@ -28,7 +35,7 @@ private object Waker : UniffiRustFutureContinuationCallback {
 
     override fun callback(data: Long, pollResult: Byte) {
         val poll = polls.remove(data)
-        if (poll.resumesInPlace && pollResult != UNIFFI_RUST_FUTURE_POLL_READY) {
+        if (poll.resumesInPlace && pollResult != READY) {
             // The user's code must not run on the thread that wakes every other waiter.
             Dispatchers.Default.asExecutor().execute { poll.answer.complete(pollResult) }
         } else {
@@ -38,26 +45,26 @@ private object Waker : UniffiRustFutureContinuationCallback {
 }
 
 /**
- * Awaits a Rust future. UniFFI's own version can be cancelled between the future's completing and the taking of
- * its result, which would leak a lease and so a lane. Awaiting an answer that is already there cannot be cancelled.
+ * Awaits a Rust future, and frees it. A cancellation between its completing and the taking of its result would leak a
+ * lease, and so a lane. There is none, since awaiting an answer that is already there cannot be cancelled.
  */
-internal suspend fun <T, F, E : Exception> uniffiRustCallAsync(
+internal suspend fun <R> awaitFuture(
     future: Long,
-    poll: (Long, UniffiRustFutureContinuationCallback, Long) -> Unit,
-    complete: (Long, Pointer) -> F,
+    poll: (Long, PollCallback, Long) -> Unit,
+    complete: (Long, Pointer) -> R,
     free: (Long) -> Unit,
-    lift: (F) -> T,
-    errors: UniffiRustCallStatusErrorHandler<E>,
-): T {
+): R {
     try {
         val context = currentCoroutineContext()
         do {
             context.ensureActive()
             val pending = Poll(context)
             poll(future, Waker, Waker.polls.insert(pending))
-        } while (pending.answer.await() != UNIFFI_RUST_FUTURE_POLL_READY)
-        return lift(uniffiRustCallWithError(errors) { complete(future, it) })
+        } while (pending.answer.await() != READY)
+        return callRust { complete(future, it) }
     } finally {
         free(future)
     }
 }
+
+internal suspend fun callingCoroutine(): kotlinx.coroutines.Job? = currentCoroutineContext()[kotlinx.coroutines.Job]

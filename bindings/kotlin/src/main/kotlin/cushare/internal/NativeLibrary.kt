@@ -4,13 +4,14 @@ import com.sun.jna.Library
 import com.sun.jna.Native
 import com.sun.jna.NativeLibrary
 import com.sun.jna.Pointer
+import cushare.nativeInterfaceDigest
 import java.util.UUID
 
 /** The Rust library, which JNA unpacks from the jar unless the library path has it. */
 private val library: NativeLibrary by lazy {
     val name = System.getProperty("uniffi.component.cushare.libraryOverride") ?: "cushare"
     // JNA shares a library between callers whose options print alike, as two class loaders may.
-    val options = mapOf(Library.OPTION_CLASSLOADER to UniffiLib::class.java.classLoader, "copy" to UUID.randomUUID())
+    val options = mapOf(Library.OPTION_CLASSLOADER to Functions::class.java.classLoader, "copy" to UUID.randomUUID())
     val loaded = explainingLoadFailure { NativeLibrary.getInstance(name, options) }
     claim(loaded)
     // Rust's threads run the library's code, and call these classes, until exit. So neither may ever be unloaded.
@@ -20,6 +21,13 @@ private val library: NativeLibrary by lazy {
 
 /** Binds the `external` functions of [functions]. */
 internal fun registerNatives(functions: Class<*>) = Native.register(functions, library)
+
+/** A library from the library path may have been built for another version of this jar. */
+internal fun requireInterface(digest: Long) {
+    if (nativeInterfaceDigest() != digest) {
+        throw UnsatisfiedLinkError("${library.file} is of another version than this jar: take it off the library path")
+    }
+}
 
 /** Runs [load], which may be the first use of JNA, and so unpack that library too. */
 internal fun <T> explainingLoadFailure(load: () -> T): T =

@@ -7,9 +7,48 @@ import java.nio.ByteBuffer
 
 // Note [Structs]: UniFFI passes bytes and records as C structs. Each struct that JNA makes has native memory of its own
 // and a phantom reference, which cost microseconds to make and as much again in the collector's pauses. JNA copies an
-// argument into the call, so a thread can reuse a few: as many as one call takes, which the generator checks.
+// argument into the call, so a thread can reuse a few: as many as one call takes. Their fields are written straight to
+// their memory, so the Kotlin fields only give the layout.
 
-private const val STRUCTS_PER_CALL = 3
+/** UniFFI's `RustBuffer`, on its way to Rust. */
+@Structure.FieldOrder("capacity", "len", "data")
+internal class PassedBuffer :
+    Structure(),
+    Structure.ByValue {
+    @JvmField var capacity = 0L
+
+    @JvmField var len = 0L
+
+    @JvmField var data = 0L
+}
+
+/** A `RustBuffer` from Rust. Given this constructor, JNA reads a result where it lies and allocates nothing. */
+@Structure.FieldOrder("capacity", "len", "data")
+internal class ReceivedBuffer(place: Pointer?) : Structure(place), Structure.ByValue {
+    constructor() : this(null)
+
+    @JvmField var capacity = 0L
+
+    @JvmField var len = 0L
+
+    @JvmField var data = 0L
+
+    override fun read() {
+        capacity = pointer.getLong(0)
+        len = pointer.getLong(8)
+        data = pointer.getLong(16)
+    }
+}
+
+/** UniFFI's `ForeignBytes`. */
+@Structure.FieldOrder("len", "data")
+internal class BorrowedBytes :
+    Structure(),
+    Structure.ByValue {
+    @JvmField var len = 0
+
+    @JvmField var data = 0L
+}
 
 private class Slot<S : Structure>(val struct: S) {
     val fields: ByteBuffer = bytesAt(Pointer.nativeValue(struct.pointer), struct.size())
@@ -29,46 +68,24 @@ private class Ring<S : Structure>(private val make: () -> S) {
     }
 }
 
-internal object FfiConverterByRefBytes {
-    private val rings = ThreadLocal.withInitial { Ring(ForeignBytes::ByValue) }
+private val borrowedRings = ThreadLocal.withInitial { Ring(::BorrowedBytes) }
+private val bufferRings = ThreadLocal.withInitial { Ring(::PassedBuffer) }
 
-    fun lower(span: Span): ForeignBytes.ByValue {
-        val slot = rings.get().next()
-        slot.fields.putInt(0, span.size).putLong(Native.POINTER_SIZE, span.address)
-        return slot.struct
-    }
+internal fun lowerSpan(span: Span): BorrowedBytes {
+    val slot = borrowedRings.get().next()
+    slot.fields.putInt(0, span.size).putLong(Native.POINTER_SIZE, span.address)
+    return slot.struct
 }
 
-/** A returned `RustBuffer`. Given this constructor, JNA reads the result where it lies and allocates nothing. */
-@Structure.FieldOrder("capacity", "len", "data")
-internal class Allocation(place: Pointer?) : Structure(place), Structure.ByValue {
-    constructor() : this(null)
-
-    @JvmField var capacity = 0L
-
-    @JvmField var len = 0L
-
-    @JvmField var data = 0L
-
-    override fun read() {
-        capacity = pointer.getLong(0)
-        len = pointer.getLong(8)
-        data = pointer.getLong(16)
-    }
+/** This buffer, with [length] of its bytes in use, as an argument of the thread's next call. */
+internal fun ReceivedBuffer.passedOn(length: Long): PassedBuffer {
+    val slot = bufferRings.get().next()
+    slot.fields.putLong(0, capacity).putLong(8, length).putLong(16, data)
+    return slot.struct
 }
 
-/** Rust's buffers for the arguments of the thread's next call. */
-internal object Arguments {
-    private val rings = ThreadLocal.withInitial { Ring(RustBuffer::ByValue) }
+/** Writes a callback's result, or its error, where Rust wants it. */
+internal fun store(place: Pointer, buffer: PassedBuffer) =
+    place.write(0, buffer.pointer.getByteArray(0, buffer.size()), 0, buffer.size())
 
-    fun allocate(size: Long): RustBuffer.ByValue {
-        val made = uniffiRustCall { UniffiLib.ffi_cushare_rustbuffer_alloc(size, it) }
-        val slot = rings.get().next()
-        slot.fields.putLong(0, made.capacity).putLong(8, made.len).putLong(16, made.data)
-        return slot.struct.apply {
-            capacity = made.capacity
-            len = made.len
-            data = Pointer(made.data)
-        }
-    }
-}
+internal fun store(place: Pointer, value: Byte) = place.setByte(0, value)

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use heck::{ToShoutySnakeCase, ToSnakeCase};
 use uniffi_meta::{DefaultValueMetadata, EnumMetadata, RecordMetadata};
 
-use crate::model::{Call, Class, Kind, Model};
-use crate::types::{self, Place};
+use super::model::{Call, Class, Kind, Model};
+use super::types::{self, Place};
 
 const CLOSING: &str = "def __enter__(self) -> Self: ...\ndef __exit__(self, *exception: object) -> None: ...\n";
 
@@ -15,7 +15,7 @@ const CLOSING: &str = "def __enter__(self) -> Self: ...\ndef __exit__(self, *exc
 pub fn values(model: &Model) -> Result<String> {
     let mut text = "import dataclasses\nimport enum\nimport typing\n".to_owned();
     for error in &model.errors {
-        text += &block(&format!("\nclass {}({})", error.name, error.bases.join(", ")), &error.doc, "");
+        text += &block(&format!("\nclass {}({})", error.name, error.bases.join(", ")), &error.doc, &error.members);
     }
     text.extend(model.enums.iter().map(enumeration));
     for item in &model.records {

@@ -1,14 +1,14 @@
 //! The PyO3 code. It names the SDK's crate `sdk`, and calls the extension's own modules to convert and to wait.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use heck::ToSnakeCase;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use uniffi_meta::{EnumMetadata, FnParamMetadata, PassBy, RecordMetadata, Type};
 
-use crate::model::{Call, Class, Kind, Model};
-use crate::python;
-use crate::types::{self, ident};
+use super::model::{Call, Class, Kind, Model};
+use super::text;
+use super::types::{self, ident};
 
 pub fn module(model: &Model, values: &str) -> Result<String> {
     let mut items: Vec<_> = model.enums.iter().map(enumeration).collect();
@@ -177,13 +177,12 @@ fn function(call: &Call, class: Option<&str>) -> Result<TokenStream> {
         Some(class) => format!("{class}.{}", call.name),
         None => call.name.clone(),
     };
-    require_sole_array(&call.inputs, &label)?;
     let arguments = call.inputs.iter().map(|input| argument(input, &label)).collect::<Result<Vec<_>>>();
     let (reads, passed): (Vec<_>, Vec<_>) =
         arguments.with_context(|| format!("cannot generate `{label}`"))?.into_iter().unzip();
     let names: Vec<_> = call.inputs.iter().map(|input| ident(&input.name)).collect();
     let defaults = call.inputs.iter().map(|input| input.default.as_ref().map(|_| quote!(= Given::MISSING)));
-    let text = python::text_signature(call)?;
+    let text = text::text_signature(call)?;
     let signature = quote!(#[pyo3(signature = (#(#names #defaults),*), text_signature = #text)]);
     let (attributes, receiver) = match call.kind {
         Kind::Function => (quote!(#[pyfunction] #signature), None),
@@ -204,20 +203,12 @@ fn function(call: &Call, class: Option<&str>) -> Result<TokenStream> {
     })
 }
 
-/// Two of a caller's arrays may share memory, which only a hand-written call checks.
-fn require_sole_array(inputs: &[FnParamMetadata], label: &str) -> Result<()> {
-    let arrays: Vec<_> = inputs.iter().filter(|input| input.ty == Type::Bytes).collect();
-    let writes_one = arrays.iter().any(|array| matches!(array.pass_by, PassBy::MutRef));
-    ensure!(!writes_one || arrays.len() == 1, "{label} writes one array and takes another: write it by hand");
-    Ok(())
-}
-
 /// The statement that reads an argument, and the expression that passes it on.
 fn argument(input: &FnParamMetadata, label: &str) -> Result<(TokenStream, TokenStream)> {
     let (name, place) = (ident(&input.name), format!("{label}: `{}`", input.name));
     let mutable = (input.ty == Type::Bytes).then(|| quote!(mut));
     let (ty, passed) = match (&input.ty, &input.pass_by) {
-        // SAFETY: a call that writes an array takes no other, which `require_sole_array` has seen to.
+        // SAFETY: a call that writes an array takes no other, which `Call::check` has seen to.
         (Type::Bytes, PassBy::MutRef) => (quote!(host::Writable), quote!(unsafe { #name.bytes_mut() })),
         (Type::Bytes, PassBy::Value) => (quote!(host::Readable), quote!(#name.bytes().to_vec())),
         (Type::Bytes, _) => (quote!(host::Readable), quote!(#name.bytes())),

@@ -1,14 +1,14 @@
 //! What to generate: UniFFI's metadata with the rules applied, grouped as Python sees it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use uniffi_meta::{
     EnumMetadata, EnumShape, FnParamMetadata, Metadata, PassBy, RecordMetadata, Type, UniffiTraitMetadata,
 };
 
-use crate::rules::Rules;
-use crate::types;
+use crate::rules::{self, Rules};
+use super::types;
 
 #[derive(Default)]
 pub struct Model {
@@ -62,6 +62,7 @@ pub struct Error {
     pub name: String,
     pub variant: Option<String>,
     pub bases: Vec<String>,
+    pub members: String,
     pub doc: String,
 }
 
@@ -87,21 +88,15 @@ macro_rules! call {
 }
 
 impl Model {
-    pub fn read(udl: &str, rules: &Rules) -> Result<Self> {
+    pub fn read(udl: &str, rules: &str) -> Result<Self> {
         let group = uniffi_udl::parse_udl(udl, "crate")?;
+        let rules = Rules::read(rules, &group.items)?;
         let mut model = Self { namespace: group.namespace.name, ..Self::default() };
-        let mut known = BTreeSet::new();
         for item in group.items {
-            let Some(name) = rule_name(&item) else { continue };
-            if let Metadata::Enum(item) = &item {
-                known.extend(item.variants.iter().map(|variant| format!("{name}.{}", variant.name)));
+            if let Some(name) = rules::name_of(&item).filter(|name| !is_left_out(name, &rules)) {
+                model.add(item, &name, &rules).with_context(|| format!("cannot generate `{name}`"))?;
             }
-            if !rules.skips(&name) {
-                model.add(item, &name, rules).with_context(|| format!("cannot generate `{name}`"))?;
-            }
-            known.insert(name);
         }
-        rules.check_names(&known)?;
         Ok(model)
     }
 
@@ -129,7 +124,7 @@ impl Model {
                 ensure!(item.imp.has_struct(), "a [Trait] without [WithForeign] is not supported");
                 let class = self.classes.entry(item.name).or_default();
                 class.doc = item.docstring.unwrap_or_default();
-                class.state = rules.state.get(name).cloned();
+                class.state = rules.of(name).python_state;
             }
             Metadata::UniffiTrait(item) => {
                 let class = self.classes.entry(name.to_owned()).or_default();
@@ -152,24 +147,27 @@ impl Model {
     }
 
     fn add_call(&mut self, mut call: Call, name: &str, rules: &Rules) -> Result<()> {
+        let rule = rules.of(name);
         let mut class = call.owner.clone();
-        match rules.new_name(name).map(|new| (new, new.split_once('.'))) {
-            Some((_, Some((owner, new)))) if call.kind == Kind::Function => {
-                (class, call.name, call.kind) = (Some(owner.to_owned()), new.to_owned(), Kind::Static);
-            }
-            Some((new, _)) => call.name = new.to_owned(),
-            None => {}
+        if let Some((owner, new_name)) = rule.python.as_ref().and_then(|new| new.split_once('.')) {
+            class = Some(owner.to_owned());
+            call.name = new_name.to_owned();
+            call.kind = Kind::Static;
+        } else if let Some(new_name) = rule.python {
+            call.name = new_name;
+        } else if call.name == "release" {
+            call.name = "close".to_owned();
         }
-        if rules.properties.contains(name) {
+        if rule.property && !rule.python_method {
             ensure!(call.kind == Kind::Method && call.inputs.is_empty(), "a property is a method with no arguments");
             call.kind = Kind::Property;
         }
-        call.releases_gil = rules.release_gil.contains(name);
+        call.releases_gil = rule.waits.is_some() || rule.async_form.is_some();
         call.check(rules)?;
         match class {
             None => self.functions.push(call),
             Some(owner) => {
-                let has_own_with = rules.by_hand.values().any(|idiom| *idiom == format!("{owner}.__enter__"));
+                let has_own_with = rules.all().any(|rule| rule.python_by_hand == Some(format!("{owner}.__enter__")));
                 let class = self.classes.entry(owner).or_default();
                 class.closes_on_exit |= call.name == "close" && !has_own_with;
                 class.calls.push(call);
@@ -194,16 +192,22 @@ impl Model {
             return Ok(());
         }
         ensure!(self.errors.is_empty(), "a second [Error] is not supported");
-        let doc = item.docstring.unwrap_or_default();
-        self.errors.push(Error { name: item.name.clone(), variant: None, bases: vec!["Exception".to_owned()], doc });
+        let base = rules.of(&item.name).python.unwrap_or(item.name.clone());
+        self.errors.push(Error {
+            name: base.clone(),
+            variant: None,
+            bases: vec!["Exception".to_owned()],
+            doc: item.docstring.unwrap_or_default(),
+            members: String::new(),
+        });
         for variant in item.variants {
-            let name = format!("{}.{}", item.name, variant.name);
-            let builtins = rules.error_bases.get(&name).into_iter().flatten().cloned();
+            let rule = rules.of(&format!("{}.{}", item.name, variant.name));
             self.errors.push(Error {
-                name: rules.new_name(&name).map_or_else(|| format!("{}Error", variant.name), str::to_owned),
+                name: rule.python.unwrap_or_else(|| format!("{}Error", variant.name)),
                 variant: Some(variant.name),
-                bases: [item.name.clone()].into_iter().chain(builtins).collect(),
+                bases: [base.clone()].into_iter().chain(rule.python_bases).collect(),
                 doc: variant.docstring.unwrap_or_default(),
+                members: rule.python_members,
             });
         }
         Ok(())
@@ -250,24 +254,13 @@ impl Call {
 fn check(name: &str, ty: Option<&Type>, rules: &Rules) -> Result<()> {
     ensure!(!KEYWORDS.split(' ').any(|keyword| keyword == name), "`{name}` is a keyword in Python");
     for used in ty.iter().flat_map(|ty| ty.iter_types()).filter_map(Type::name) {
-        ensure!(!rules.skips(used), "it uses `{used}`, which uniffi.toml leaves out");
+        ensure!(!is_left_out(used, rules), "it uses `{used}`, which rules.toml leaves out of Python");
     }
     Ok(())
 }
 
-/// The name by which rules refer to an item.
-fn rule_name(item: &Metadata) -> Option<String> {
-    Some(match item {
-        Metadata::Func(item) => item.name.clone(),
-        Metadata::Object(item) => item.name.clone(),
-        Metadata::CallbackInterface(item) => item.name.clone(),
-        Metadata::Record(item) => item.name.clone(),
-        Metadata::Enum(item) => item.name.clone(),
-        Metadata::CustomType(item) => item.name.clone(),
-        Metadata::UniffiTrait(item) => item.self_name().to_owned(),
-        Metadata::Constructor(item) => format!("{}.{}", item.self_name, item.name),
-        Metadata::Method(item) => format!("{}.{}", item.self_name, item.name),
-        Metadata::TraitMethod(item) => format!("{}.{}", item.trait_name, item.name),
-        _ => return None,
-    })
+/// Whether nothing is generated for this item, or for the interface that it belongs to.
+fn is_left_out(name: &str, rules: &Rules) -> bool {
+    let owner = name.split('.').next().unwrap_or(name);
+    [rules.of(name), rules.of(owner)].iter().any(|rule| rule.plumbing || rule.python_by_hand.is_some())
 }

@@ -1,0 +1,114 @@
+//! Records, enums and exceptions, and the functions that read and write them.
+
+use anyhow::Result;
+use heck::ToShoutySnakeCase;
+use uniffi_meta::{EnumMetadata, FieldMetadata, RecordMetadata};
+
+use super::types::{self, EXCEPTION, ident};
+use super::{block, kdoc};
+use crate::interface::{Interface, comma_separated, indent};
+
+fn fields(interface: &Interface, fields: &[FieldMetadata]) -> Result<String> {
+    let mut text = String::new();
+    for field in fields {
+        text += &kdoc(field.docstring.as_deref().unwrap_or_default());
+        text += &format!("val {}: {}", ident(&field.name), types::spell(interface, &field.ty));
+        if let Some(default) = &field.default {
+            text += &format!(" = {}", types::default(interface, default)?);
+        }
+        text += ",\n";
+    }
+    Ok(format!("(\n{})", indent(&text, 4)))
+}
+
+pub fn record(interface: &Interface, record: &RecordMetadata) -> Result<String> {
+    let name = &record.name;
+    let rule = interface.rules.of(name);
+    let mut members = rule.kotlin_members;
+    let constructor = if rule.kotlin_report {
+        " internal constructor"
+    } else if rule.kotlin_builder {
+        let builder = format!("/** For Java, which has no named arguments. */\n@JvmStatic fun builder() = {name}Builder()");
+        members += &block("companion object", &builder);
+        ""
+    } else if record.fields.iter().any(|field| field.default.is_some()) {
+        " @JvmOverloads constructor"
+    } else {
+        ""
+    };
+    let parent = if rule.kotlin_idioms { format!(" : {name}Idioms()") } else { String::new() };
+    Ok(block(&format!("data class {name}{constructor}{}{parent}", fields(interface, &record.fields)?), &members))
+}
+
+fn is_plain(item: &EnumMetadata) -> bool {
+    item.variants.iter().all(|variant| variant.fields.is_empty())
+}
+
+pub fn enumeration(interface: &Interface, item: &EnumMetadata) -> Result<String> {
+    let name = types::named(interface, &item.name);
+    let mut body = String::new();
+    for variant in &item.variants {
+        let case = &variant.name;
+        body += &kdoc(variant.docstring.as_deref().unwrap_or_default());
+        body += &if name == EXCEPTION {
+            let members = interface.rules.of(&format!("{}.{case}", item.name)).kotlin_members;
+            block(&format!("class {case}(message: String) : {name}(message)"), &members)
+        } else if is_plain(item) {
+            format!("{},\n", case.to_shouty_snake_case())
+        } else if variant.fields.is_empty() {
+            format!("data object {case} : {name}()\n")
+        } else {
+            format!("data class {case}{} : {name}()\n", fields(interface, &variant.fields)?)
+        };
+    }
+    let header = if name == EXCEPTION {
+        // Unchecked, so that Java's lambdas can call the SDK.
+        format!("sealed class {name}(message: String) : RuntimeException(message)")
+    } else if is_plain(item) {
+        format!("enum class {name}")
+    } else {
+        format!("sealed class {name}")
+    };
+    Ok(block(&header, &body))
+}
+
+fn reads(interface: &Interface, fields: &[FieldMetadata]) -> String {
+    comma_separated(fields.iter().map(|field| types::read(interface, &field.ty)))
+}
+
+fn writes(interface: &Interface, fields: &[FieldMetadata]) -> String {
+    fields.iter().map(|field| types::write(interface, &field.ty, &format!("value.{}", ident(&field.name))) + "\n").collect()
+}
+
+fn wire(name: &str, read: &str, write: &str) -> String {
+    let writer = block(&format!("internal fun Writer.write{name}(value: {name})"), write);
+    format!("\ninternal fun Reader.read{name}(): {name} = {}\n\n{writer}", read.trim_end())
+}
+
+pub fn record_wire(interface: &Interface, record: &RecordMetadata) -> String {
+    let name = &record.name;
+    wire(name, &format!("{name}({})", reads(interface, &record.fields)), &writes(interface, &record.fields))
+}
+
+/// A variant crosses as its number, from 1, and then its fields.
+pub fn enumeration_wire(interface: &Interface, item: &EnumMetadata) -> String {
+    let name = types::named(interface, &item.name);
+    if name != EXCEPTION && is_plain(item) {
+        return wire(&name, &format!("{name}.entries[readInt() - 1]"), "writeInt(value.ordinal + 1)");
+    }
+    let mut read = String::new();
+    let mut write = String::new();
+    for (number, variant) in (1..).zip(&item.variants) {
+        let case = format!("{name}.{}", variant.name);
+        read += &if name == EXCEPTION {
+            format!("{number} -> {case}(readString())\n")
+        } else if variant.fields.is_empty() {
+            format!("{number} -> {case}\n")
+        } else {
+            format!("{number} -> {case}({})\n", reads(interface, &variant.fields))
+        };
+        write += &block(&format!("is {case} ->"), &format!("writeInt({number})\n{}", writes(interface, &variant.fields)));
+    }
+    read += "else -> error(\"the library has a variant that this jar lacks\")";
+    wire(&name, &block("when (readInt())", &read), &block("when (value)", &write))
+}
