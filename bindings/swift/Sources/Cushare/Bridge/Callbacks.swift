@@ -23,7 +23,10 @@ final class CallbackHandle<Implementation> {
 }
 
 private func address(of handle: UInt64) -> UnsafeRawPointer {
-  unsafeBitCast(UInt(handle & ~1), to: UnsafeRawPointer.self)
+  guard let address = UnsafeRawPointer(bitPattern: UInt(handle & ~1)) else {
+    preconditionFailure("the native library gave back a null handle")
+  }
+  return address
 }
 
 /// The table of a trait's functions, which Rust keeps until exit.
