@@ -30,7 +30,8 @@ fn fault(topic: &str, error: &CudaError) -> Finding {
 
 /// Examines the driver, the devices, NVRTC and the kernel cache, and gives a remedy for each fault.
 pub fn diagnose() -> Vec<Finding> {
-    let (driver, devices) = (driver::load(), devices());
+    let driver = driver::load();
+    let devices = devices();
     let mut findings = vec![match (&driver, &devices) {
         (Err(error), _) | (_, Err(error @ CudaError::NoDriver(_))) => fault("driver", error),
         (Ok(driver), _) => {
@@ -69,7 +70,8 @@ fn describe(device: &DeviceInfo) -> Finding {
         return fault("devices", &error);
     }
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!(" (CUDA_VISIBLE_DEVICES={list})"));
-    let (mebibytes, visible) = (memory >> 20, visible.unwrap_or_default());
+    let mebibytes = memory >> 20;
+    let visible = visible.unwrap_or_default();
     let detail =
         format!("{index}: {name}, {mebibytes} MiB, compute capability {compute_major}.{compute_minor}{visible}");
     finding("devices", detail, None)

@@ -215,7 +215,8 @@ fn a_burst_shares_a_free_lane_only_while_another_is_busy() {
         let join = |number| model.queue.join([Job { number, rows: 1 }], Admission::New, None, BURST).unwrap();
         let (_, alone) = join(0);
         assert_eq!(alone.len(), 1);
-        let (second, third) = (join(1), join(2));
+        let second = join(1);
+        let third = join(2);
         assert!(second.0.began_burst && !third.0.began_burst && second.1.is_empty() && third.1.is_empty());
         let (_, full) = join(3);
         assert_eq!(full[0].1.len(), 3);
@@ -318,10 +319,12 @@ fn a_batch_that_has_begun_outlasts_closing() {
 #[test]
 fn a_drain_covers_each_earlier_job_and_what_it_leaves_behind() {
     check(|| {
-        let (queue, freed) = (Arc::new(Queue::<2>::new()), Arc::new(AtomicUsize::new(0)));
+        let queue = Arc::new(Queue::<2>::new());
+        let freed = Arc::new(AtomicUsize::new(0));
         // Each worker finishes two jobs. Each job of the first needs two polls, and leaves one for the second.
         let workers = [0, 1].map(|worker| {
-            let (queue, freed) = (queue.clone(), freed.clone());
+            let queue = queue.clone();
+            let freed = freed.clone();
             thread::spawn(move || {
                 let mut finished = 0;
                 while finished < 2 {

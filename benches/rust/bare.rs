@@ -69,7 +69,8 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(model: &'a Model<'a>, workload: &'a Workload, style: Style, batch: usize) -> Self {
-        let (driver, bytes) = (model.driver, (batch * workload.max_rows + BUCKET) * ROW_BYTES);
+        let driver = model.driver;
+        let bytes = (batch * workload.max_rows + BUCKET) * ROW_BYTES;
         cu!(driver, must cuCtxSetCurrent(model.context));
         let host = [(); 2].map(|()| cu!(driver, cuMemHostAlloc(bytes, 0) -> out));
         let device = [(); 2].map(|()| cu!(driver, cuMemAlloc_v2(bytes) -> out));
@@ -78,7 +79,8 @@ impl<'a> Worker<'a> {
     }
 
     fn enqueue(&self, rows: usize) {
-        let (driver, device) = (self.model.driver, self.device);
+        let driver = self.model.driver;
+        let device = self.device;
         cu!(driver, must cuMemcpyHtoDAsync_v2(device[0], self.host[0], rows * ROW_BYTES, self.stream));
         for (layer, &weights) in self.model.weights.iter().enumerate() {
             let words = [device[layer % 2], weights, device[1 - layer % 2], rows];
@@ -91,7 +93,8 @@ impl<'a> Worker<'a> {
         if let Some(&graph) = self.graphs.get(&rows) {
             return graph;
         }
-        let (driver, mut captured) = (self.model.driver, 0);
+        let driver = self.model.driver;
+        let mut captured = 0;
         cu!(driver, must cuStreamBeginCapture_v2(self.stream, 1));
         self.enqueue(rows);
         cu!(driver, must cuStreamEndCapture(self.stream, &mut captured));
@@ -103,7 +106,9 @@ impl<'a> Worker<'a> {
 
 impl Caller for Worker<'_> {
     fn call(&mut self, first: usize, results: &mut [Vec<f32>]) {
-        let (workload, driver, requests) = (self.workload, self.model.driver, first..first + results.len());
+        let workload = self.workload;
+        let driver = self.model.driver;
+        let requests = first..first + results.len();
         let longest = requests.clone().map(|request| workload.rows_of(request)).max().unwrap_or(0);
         let mut rows = 0;
         self.starts.clear();

@@ -125,7 +125,8 @@ impl Bench<'_> {
                             .unwrap()
                     };
                     let figures = self.plan(threads, 1, if graphs { warm_passes } else { 1 }).measure(|| call);
-                    let (stats, grown) = (pipeline.stats()?, model.driver.memory_in_use().saturating_sub(before));
+                    let stats = pipeline.stats()?;
+                    let grown = model.driver.memory_in_use().saturating_sub(before);
                     let hit_rate = stats.graph_hits as f64 / (stats.graph_hits + stats.graph_misses) as f64;
                     Ok(format!(
                         r#"{figures},"graphs":{},"hit_rate":{hit_rate:.2},"device_mib":{}"#,
@@ -143,8 +144,10 @@ impl Bench<'_> {
         let report = |name, subject, call: &mut dyn FnMut(), rest: &mut dyn FnMut()| {
             options.report(name, subject, || Ok(per_call(options, call, rest)))
         };
-        let (driver, empty) = (model.driver, model.kernel(c"empty"));
-        let (stream, memory) = (cu!(driver, cuStreamCreate(1) -> out), cu!(driver, cuMemAlloc_v2(512) -> out));
+        let driver = model.driver;
+        let empty = model.kernel(c"empty");
+        let stream = cu!(driver, cuStreamCreate(1) -> out);
+        let memory = cu!(driver, cuMemAlloc_v2(512) -> out);
         let rest = &mut || cu!(driver, must cuStreamSynchronize(stream));
         report(
             "call:launch",
@@ -163,8 +166,8 @@ impl Bench<'_> {
         };
         report("call:context", "bare-driver", enter, &mut || ())?;
 
-        let (empty, [a, b, c]) =
-            (context.load_image(PTX.as_bytes())?.kernel("empty")?, [(); 3].map(|()| context.alloc(512).unwrap()));
+        let empty = context.load_image(PTX.as_bytes())?.kernel("empty")?;
+        let [a, b, c] = [(); 3].map(|()| context.alloc(512).unwrap());
         let rest = &mut || context.current_stream().and_then(|stream| stream.synchronize()).unwrap();
         // SAFETY: the kernel does nothing.
         let launch = &mut || unsafe { empty.launch(1, 128, &args![&a, &b, &c, 1]) }.unwrap();

@@ -32,7 +32,8 @@ type Timings = Vec<(f64, Vec<Duration>)>;
 
 impl Plan<'_> {
     fn drive(&self, thread: usize, mut caller: impl Caller, barrier: &Barrier) -> Timings {
-        let (workload, count) = (self.workload, self.workload.rows.len());
+        let workload = self.workload;
+        let count = self.workload.rows.len();
         let mut results = vec![vec![0.0; workload.max_rows * WIDTH]; self.batch];
         let check = |first: usize, results: &[Vec<f32>]| {
             if (first..).zip(results).any(|(request, result)| !result.starts_with(workload.expected(request))) {
@@ -69,7 +70,8 @@ impl Plan<'_> {
 
     /// Gives the figures as the fields of a JSON object.
     pub fn measure<C: Caller>(&self, caller: impl Fn() -> C + Sync) -> String {
-        let (barrier, caller) = (&Barrier::new(self.threads), &caller);
+        let barrier = &Barrier::new(self.threads);
+        let caller = &caller;
         let all: Vec<Timings> = std::thread::scope(|scope| {
             let spawn = |thread| scope.spawn(move || self.drive(thread, caller(), barrier));
             let threads: Vec<_> = (0..self.threads).map(spawn).collect();
@@ -97,7 +99,9 @@ impl Plan<'_> {
 pub fn per_call(options: &Options, mut call: impl FnMut(), mut rest: impl FnMut()) -> String {
     const BURST: u32 = 500;
     let mut repeat = |seconds: f64| {
-        let (began, mut spent, mut calls) = (Instant::now(), Duration::ZERO, 0);
+        let began = Instant::now();
+        let mut spent = Duration::ZERO;
+        let mut calls = 0;
         while calls == 0 || began.elapsed().as_secs_f64() < seconds {
             let start = Instant::now();
             (0..BURST).for_each(|_| call());

@@ -16,7 +16,9 @@ pub fn pipeline(
     let bytes = batch.max(1) * workload.max_rows * WIDTH * size_of::<f32>();
     let builder = Pipeline::builder(context).max_input_bytes(bytes).max_output_bytes(bytes).max_packed_requests(batch);
     options(builder).build(move |lane| {
-        let (rows, output, mut source) = (lane.shape()[0], lane.output()?, lane.input()?);
+        let rows = lane.shape()[0];
+        let output = lane.output()?;
+        let mut source = lane.input()?;
         for layer in &weights {
             // SAFETY: `dense` touches `rows` rows, and each block has read its row before it writes.
             unsafe { dense.launch(rows, WIDTH, &args![&source, layer, &output, rows as i32])? };
@@ -34,14 +36,17 @@ pub fn run_one(
     variant: usize,
     result: &mut [f32],
 ) -> Result<()> {
-    let (input, mut shape) = (workload.input(request), [1; 16]);
+    let input = workload.input(request);
+    let mut shape = [1; 16];
     shape[..2].copy_from_slice(&[workload.rows_of(request), WIDTH]);
     pipeline.run(input, &shape[..2 + variant], &mut result[..input.len()])
 }
 
 /// Runs as many requests as there are results, in one call.
 pub fn run_batch(pipeline: &Pipeline, workload: &Workload, first: usize, results: &mut [Vec<f32>]) -> Result<()> {
-    let (mut offsets, mut inputs, mut outputs) = (vec![0], Vec::new(), Vec::new());
+    let mut offsets = vec![0];
+    let mut inputs = Vec::new();
+    let mut outputs = Vec::new();
     for (request, result) in (first..).zip(results) {
         let input = workload.input(request);
         offsets.push(offsets[offsets.len() - 1] + workload.rows_of(request));

@@ -70,7 +70,8 @@ impl<const WORKERS: usize> Queue<WORKERS> {
         let jobs = std::mem::take(&mut state.jobs[worker]);
         drop(state);
 
-        let (count, mut unfinished) = (jobs.len(), Vec::new());
+        let count = jobs.len();
+        let mut unfinished = Vec::new();
         for (ticket, job) in jobs {
             match run(ticket, job) {
                 Some(job) => unfinished.push((ticket, job)),

@@ -58,7 +58,8 @@ impl<T> Stack<T> {
 /// Without this, tasks whose scopes always overlap would deepen the stack for ever.
 #[cold]
 fn withdraw_ended<T: Undo>(stack: &RefCell<Stack<T>>) {
-    let (mut entries, mut withdrawn) = (std::mem::take(&mut stack.borrow_mut().entries), Vec::new());
+    let mut entries = std::mem::take(&mut stack.borrow_mut().entries);
+    let mut withdrawn = Vec::new();
     for index in (0..entries.len()).rev() {
         let (earlier, later) = entries.split_at_mut(index + 1);
         if earlier[index].ended {

@@ -32,7 +32,8 @@ pub(crate) static HOOKS: OnceLock<WaitHooks> = OnceLock::new();
 /// Runs something that may block.
 pub(crate) fn detached<T>(work: impl FnOnce() -> T) -> T {
     let Some(hooks) = HOOKS.get() else { return work() };
-    let (mut work, mut result) = (Some(work), None);
+    let mut work = Some(work);
+    let mut result = None;
     (hooks.detach)(&mut || result = work.take().map(|work| work()));
     result.expect("the detach hook calls its argument once")
 }

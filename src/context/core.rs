@@ -101,7 +101,9 @@ impl Core {
         }
         // After a reset the old context and the new have one address, and the loss is the real cause.
         self.check().and(other.check())?;
-        let (that, theirs, ours) = (that(), other.name, self.name);
+        let that = that();
+        let theirs = other.name;
+        let ours = self.name;
         bail!(WrongContext, "{that} belongs to the {theirs}, but {this} to the {ours}: make both in one context")
     }
 
@@ -144,7 +146,10 @@ impl Core {
 
 impl Drop for Core {
     fn drop(&mut self) {
-        let (raw, name, count, spare) = (self.raw, self.name, self.count.take(), self.spare_stream.take());
+        let raw = self.raw;
+        let name = self.name;
+        let count = self.count.take();
+        let spare = self.spare_stream.take();
         if self.is_known_lost() || (name.origin != Origin::Created && spare.is_none()) {
             return;
         }

@@ -145,7 +145,8 @@ pub(crate) fn wait_unless(mut enough: impl FnMut() -> Result<bool>) -> Result<()
     if process::forked() {
         return Err(process::forked_error());
     }
-    let (horizon, start) = (QUEUE.horizon(), Instant::now());
+    let horizon = QUEUE.horizon();
+    let start = Instant::now();
     WAITERS.fetch_add(1, Relaxed);
     let result = wait::until(|| {
         let over = QUEUE.has_passed(horizon) || process::abandoned() || enough()?;

@@ -68,7 +68,8 @@ impl From<Failure> for CudaError {
         if let Err(error) = process::check() {
             return error;
         }
-        let (Failure { call, code }, cause) = (failure, failure.describe());
+        let Failure { call, code } = failure;
+        let cause = failure.describe();
         match code {
             code::OUT_OF_MEMORY => Self::OutOfMemory(format!("{cause}: drop what you can, and try again")),
             // These say so only in the child of a process in which another library had called cuInit.

@@ -47,7 +47,8 @@ pub(crate) fn current_device() -> Result<i32, Failure> {
 
 /// The highest and the lowest stream priority of the current context, which is the smaller number first.
 pub(crate) fn priority_range() -> Result<(i32, i32), Failure> {
-    let (mut least, mut greatest) = (0, 0);
+    let mut least = 0;
+    let mut greatest = 0;
     // SAFETY: both pointers are to locals.
     unsafe { api::cuCtxGetStreamPriorityRange(&mut least, &mut greatest) }.map(|()| (greatest, least))
 }

@@ -137,7 +137,9 @@ impl RawFunction {
         on: RawStream,
         parameters: &[*const u8],
     ) -> Result<(), Failure> {
-        let (function, values, extra) = (self.pointer(), parameters.as_ptr().cast_mut().cast(), std::ptr::null_mut());
+        let function = self.pointer();
+        let values = parameters.as_ptr().cast_mut().cast();
+        let extra = std::ptr::null_mut();
         // SAFETY: the caller's word. The driver only reads the parameters.
         unsafe { api::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, on.as_pointer(), values, extra) }
     }

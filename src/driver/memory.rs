@@ -9,7 +9,8 @@ handles!(RawPool);
 
 /// The free and the total bytes of the current context's device.
 pub(crate) fn device_usage() -> Result<(usize, usize), Failure> {
-    let (mut free, mut total) = (0, 0);
+    let mut free = 0;
+    let mut total = 0;
     // SAFETY: both pointers are to locals.
     unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) }.map(|()| (free, total))
 }
@@ -51,7 +52,8 @@ impl RawPool {
 
     /// Stops the pool from giving memory back to the driver at every synchronisation.
     pub(crate) fn keep_memory(self) -> Result<(), Failure> {
-        let (attribute, mut threshold) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut threshold = u64::MAX;
         // SAFETY: this attribute's value is a 64-bit integer.
         unsafe { api::cuMemPoolSetAttribute(self.pointer(), attribute, (&raw mut threshold).cast()) }
     }
@@ -128,7 +130,9 @@ pub(crate) enum Route {
 /// # Safety
 /// Both ranges are memory of the kinds that `route` says, and stay valid until the stream has passed the copy.
 pub(crate) unsafe fn copy(route: Route, to: usize, from: usize, nbytes: usize, on: RawStream) -> Result<(), Failure> {
-    let (target, source, stream) = (to as u64, from as u64, on.as_pointer());
+    let target = to as u64;
+    let source = from as u64;
+    let stream = on.as_pointer();
     // SAFETY: the caller's word.
     unsafe {
         match route {
@@ -147,7 +151,8 @@ pub(crate) unsafe fn copy(route: Route, to: usize, from: usize, nbytes: usize, o
 /// # Safety
 /// The range is device memory that stays valid until the stream has passed the fill.
 pub(crate) unsafe fn fill(address: usize, nbytes: usize, pattern: &[u8], on: RawStream) -> Result<(), Failure> {
-    let (target, stream) = (address as u64, on.as_pointer());
+    let target = address as u64;
+    let stream = on.as_pointer();
     // SAFETY: the caller's word.
     unsafe {
         match *pattern {

@@ -119,7 +119,9 @@ impl Nvrtc {
         let get_version: unsafe extern "C" fn(*mut i32, *mut i32) -> i32 = symbol(&library, "nvrtcVersion")?;
         let get_count: unsafe extern "C" fn(*mut i32) -> i32 = symbol(&library, "nvrtcGetNumSupportedArchs")?;
         let get_all: unsafe extern "C" fn(*mut i32) -> i32 = symbol(&library, "nvrtcGetSupportedArchs")?;
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
         // SAFETY: the types are those of nvrtc.h, and the list has room for the count that NVRTC gave.
         let architectures = unsafe {
             get_version(&mut major, &mut minor);

@@ -135,10 +135,8 @@ impl Parameter {
         let (got, is_float) = match *argument {
             Arg::Device(_) | Arg::Pinned(_) => ("a buffer, whose address has 8 bytes".into(), false),
             Arg::Scalar(element, _) => {
-                let (article, noun) = (
-                    if element.size() == 8 { "an" } else { "a" },
-                    if element.is_float() { "float" } else { "integer" },
-                );
+                let article = if element.size() == 8 { "an" } else { "a" };
+                let noun = if element.is_float() { "float" } else { "integer" };
                 (format!("{article} {}-byte {noun}", element.size()), element.is_float())
             }
             Arg::Integer(value) if self.may_be_integer() => {

@@ -64,7 +64,8 @@ fn shrink(folder: &Path) -> io::Result<()> {
     };
     let mut entries: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(describe).collect();
     entries.sort();
-    let (mut total, limit) = (0, max_bytes());
+    let mut total = 0;
+    let limit = max_bytes();
     for (_, size, path) in entries.into_iter().rev() {
         total += size;
         if total > limit {

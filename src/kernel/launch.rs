@@ -231,7 +231,9 @@ impl Kernel {
         words: &mut SmallVec<[u64; 16]>,
         uses: &mut Uses<Borrowed<'a, Handle>>,
     ) -> Result<()> {
-        let (name, wanted, got) = (&self.name, self.parameters.len(), arguments.len());
+        let name = &self.name;
+        let wanted = self.parameters.len();
+        let got = arguments.len();
         if got != wanted {
             let (position, fault) = if got < wanted { (got + 1, "missing") } else { (wanted + 1, "one too many") };
             bail!(
@@ -244,7 +246,8 @@ impl Kernel {
                 return Err(CudaError::InvalidArgument(parameter.complain(name, position, argument)));
             }
             let mut address_of = |region: Borrowed<'a, Handle>, write| -> Result<u64> {
-                let (address, owner) = (region.device(), &region.memory.context.core);
+                let address = region.device();
+                let owner = &region.memory.context.core;
                 owner.require_same(&format_args!("argument {position}"), &function.context.core, || {
                     format!("kernel `{name}`")
                 })?;

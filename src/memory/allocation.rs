@@ -139,7 +139,8 @@ impl Allocation {
 
     /// Forgets a use from another context once it has passed, so that it does not keep that context alive.
     pub(super) fn forget_later(self: &Arc<Self>, stream: &Arc<Timeline>, point: u64) {
-        let (memory, mut dependency) = (Arc::downgrade(self), Dependency::at(stream, point));
+        let memory = Arc::downgrade(self);
+        let mut dependency = Dependency::at(stream, point);
         reclaim::poll(reclaim::Pace::Prompt, move || {
             let over = memory.strong_count() == 0 || dependency.has_passed();
             memory
@@ -164,8 +165,8 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let (backing, history) =
-            (std::mem::replace(&mut self.backing, Backing::Empty), std::mem::take(self.gate.get_mut()));
+        let backing = std::mem::replace(&mut self.backing, Backing::Empty);
+        let history = std::mem::take(self.gate.get_mut());
         let count = self.count.take();
         match backing {
             Backing::Empty => {}

@@ -68,7 +68,8 @@ impl Context {
 impl Buffer {
     #[inline]
     pub(crate) fn of(region: Region, readonly: bool, layout: Option<Box<Layout>>) -> Arc<Self> {
-        let (nbytes, shared_before) = (region.nbytes, AtomicBool::new(readonly));
+        let nbytes = region.nbytes;
+        let shared_before = AtomicBool::new(readonly);
         Arc::new(Self { region: Slot::new("buffer", Handle::new(region)), nbytes, readonly, layout, shared_before })
     }
 
@@ -162,8 +163,10 @@ impl Buffer {
 
     /// Copies all of `source`, which may belong to another context, to its start.
     pub fn copy_from(&self, source: &Self) -> Result<()> {
-        let (target, source) = (self.writable()?, source.region()?);
-        let (to, from) = (target.memory.context.core.raw, source.memory.context.core.raw);
+        let target = self.writable()?;
+        let source = source.region()?;
+        let to = target.memory.context.core.raw;
+        let from = source.memory.context.core.raw;
         let route = if to == from { Route::OnDevice } else { Route::Peer { to, from } };
         transfer::copy(&target.current_stream()?.timeline, route, &target, &source).map(drop)
     }

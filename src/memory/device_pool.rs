@@ -186,7 +186,9 @@ impl Pool {
     }
 
     fn shortage<T>(&self, nbytes: usize) -> Result<T> {
-        let (held, limit, (free, total)) = (self.held.load(Acquire), self.limit.load(Relaxed), self.usage()?);
+        let held = self.held.load(Acquire);
+        let limit = self.limit.load(Relaxed);
+        let (free, total) = self.usage()?;
         let name = self.core.name;
         if held.saturating_add(nbytes) > limit {
             bail!(
@@ -210,7 +212,8 @@ impl DeviceBlock {
         self.pool.retired.fetch_add(self.nbytes, AcqRel);
         let sole = history.sole_stream().filter(|stream| stream.kind == Kind::Owned).map(|stream| stream.id);
         let Some(stream) = sole else { return drop_when_unused(&history, (self, count)) };
-        let (pool, index) = (self.pool.clone(), stream as usize % FREE_LISTS);
+        let pool = self.pool.clone();
+        let index = stream as usize % FREE_LISTS;
         let mut list = pool.free_lists[index].lock();
         if list.blocks.len() >= FREE_LIST_LENGTH {
             drop(list);
@@ -240,7 +243,8 @@ fn empty_later(pool: Arc<Pool>, index: usize) {
 
 impl Drop for DeviceBlock {
     fn drop(&mut self) {
-        let (address, core) = (self.address, &self.pool.core);
+        let address = self.address;
+        let core = &self.pool.core;
         let on_spare_stream = || {
             let active = core.activate()?;
             let stream = core.spare_stream(&active)?;
@@ -267,7 +271,8 @@ impl Drop for DeviceBlock {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let (core, raw) = (self.core.clone(), self.raw);
+        let core = self.core.clone();
+        let raw = self.raw;
         reclaim::once(Pace::Prompt, move || {
             // SAFETY: the pool owned it, and every block is gone. It belongs to the device, so it needs no context.
             report::clean_up("destroying a memory pool", || Ok(unsafe { raw.destroy() }?));

@@ -129,7 +129,9 @@ pub(super) async fn run(
 ) -> Result<()> {
     let sizes = batch.sizes()?;
     if requests.len() != sizes.len() || results.len() != sizes.len() {
-        let (described, given, wanted) = (sizes.len(), requests.len(), results.len());
+        let described = sizes.len();
+        let given = requests.len();
+        let wanted = results.len();
         bail!(InvalidArgument, "the batch describes {described} requests, but got {given} with {wanted} results");
     }
     for ((request, result), (bytes_in, bytes_out)) in requests.iter().zip(&*results).zip(sizes) {

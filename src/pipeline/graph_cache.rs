@@ -236,7 +236,8 @@ mod tests {
 
     /// Returns the hits and the captures.
     fn serve(cache: &mut GraphCache<u32, ()>, shapes: impl Iterator<Item = u32>) -> (usize, usize) {
-        let (mut hits, mut captures) = (0, 0);
+        let mut hits = 0;
+        let mut captures = 0;
         for shape in shapes {
             if cache.record_use(&shape).is_some() {
                 hits += 1;
@@ -251,14 +252,16 @@ mod tests {
 
     #[test]
     fn ten_times_too_many_shapes_do_not_churn() {
-        let (mut cache, mut random) = (GraphCache::new(256), fastrand::Rng::with_seed(1));
+        let mut cache = GraphCache::new(256);
+        let mut random = fastrand::Rng::with_seed(1);
         let (hits, captures) = serve(&mut cache, (0..500_000).map(|_| random.u32(..2560)));
         assert!(hits > 45_000 && captures < hits / 20, "{hits} hits, {captures} captures");
     }
 
     #[test]
     fn shapes_that_seldom_recur_are_hardly_captured() {
-        let (mut cache, mut random) = (GraphCache::new(256), fastrand::Rng::with_seed(1));
+        let mut cache = GraphCache::new(256);
+        let mut random = fastrand::Rng::with_seed(1);
         let (_, captures) = serve(&mut cache, (0..2000).map(|_| random.u32(..2000)));
         assert!(captures <= 2, "{captures} captures");
         let (_, captures) = serve(&mut GraphCache::new(256), (0..2000).map(|i| i / 2));

@@ -183,7 +183,8 @@ impl LaneState {
         let comparison = replay_check::compare(self, program, plan, &captured);
         if let Ok(Comparison { mismatch: Some(mismatch), .. }) = comparison {
             program.counters.discards.fetch_add(1, Relaxed);
-            let amount = if mismatch.is_finite() { format!(" (by {mismatch:.1e} of the largest value)") } else { String::new() };
+            let amount =
+                if mismatch.is_finite() { format!(" (by {mismatch:.1e} of the largest value)") } else { String::new() };
             let reason = format!(
                 "a replay gave another answer than the body did{amount}, so some of its work is on another stream, or \
                  is random, or depends on a host value that has changed"

@@ -36,14 +36,16 @@ pub(super) struct LonePlan {
 
 impl LonePlan {
     pub(super) fn new(scheduler: &Scheduler, signature: Signature, keep_on_device: bool) -> Result<Self> {
-        let (planner, options) = (&scheduler.executor.planner, scheduler.options());
+        let planner = &scheduler.executor.planner;
+        let options = scheduler.options();
         let given_inputs = signature.inputs.len();
         let input = |layout| Input { name: None, layout, source: Source::Host(Default::default()) };
         let inputs = signature.inputs.into_iter().map(input);
         let mut request = Request::new(inputs).expecting(signature.outputs).keep_on_device(keep_on_device);
         if !scheduler.is_declared() {
             let plan = planner.plan_unpacked(&request, &Default::default(), options)?;
-            let (inputs, outputs) = (plan.inputs.clone(), plan.outputs.clone());
+            let inputs = plan.inputs.clone();
+            let outputs = plan.outputs.clone();
             return Ok(Self { rows: plan.first_extent(), plan, inputs, outputs, given_inputs });
         }
         let extent = planner.measure(&mut request, options)?;

@@ -181,7 +181,8 @@ pub(super) fn check_flat(what: &str, bytes: &[u8], expected: usize) -> Result<()
 
 /// Other languages can pass one buffer as both, which Rust's references must not be.
 pub(super) fn check_apart(inputs: &[u8], outputs: &[u8]) -> Result<()> {
-    let (a, b) = (inputs.as_ptr_range(), outputs.as_ptr_range());
+    let a = inputs.as_ptr_range();
+    let b = outputs.as_ptr_range();
     if a.start.max(b.start) < a.end.min(b.end) {
         bail!(InvalidArgument, "the request and the result share memory: give the result a buffer of its own");
     }

@@ -143,7 +143,8 @@ pub(super) fn all(scheduler: &Arc<Scheduler>) -> Result<()> {
         plans.truncate(1);
     }
 
-    let (name, total) = (&options.name, plans.len());
+    let name = &options.name;
+    let total = plans.len();
     report::info(format!("{name}: warming up {total} sizes on {} lanes", options.lanes));
     let start = Instant::now();
     let mut last_report = start;

@@ -116,7 +116,8 @@ fn stream_in(context: &Shared, stream: &Stream) -> Result<StreamRef> {
 
 /// Changes this thread's streams in `context`, and arranges for their reuse when the thread ends.
 fn with_thread_streams<T>(context: &Arc<Shared>, act: impl FnOnce(&mut ThreadStreams) -> T) -> Result<T> {
-    let (set, thread) = (context.part::<StreamSet>()?, process::thread_number());
+    let set = context.part::<StreamSet>()?;
+    let thread = process::thread_number();
     let mut threads = set.threads.lock();
     let streams = threads.entry(thread).or_default();
     let result = act(streams);

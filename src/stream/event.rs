@@ -42,7 +42,8 @@ impl Context {
     pub fn event(&self, timing: bool) -> Result<Arc<Event>> {
         let context = self.shared.get()?;
         let _active = context.core.activate()?;
-        let (raw, count) = (RawEvent::create(timing)?, Some(Counter::Events.hold(1)));
+        let raw = RawEvent::create(timing)?;
+        let count = Some(Counter::Events.hold(1));
         let inner = Arc::new(Inner { context, raw, recorded: AtomicBool::new(false), count });
         Ok(Arc::new(Event { inner: Slot::new("event", inner), timing }))
     }
@@ -98,7 +99,8 @@ impl Event {
 
     /// Milliseconds from this event to `end`. It waits for both, and both need `timing`.
     pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
-        let (first, last) = (self.inner.get()?, end.inner.get()?);
+        let first = self.inner.get()?;
+        let last = end.inner.get()?;
         if !(self.timing && end.timing) {
             bail!(InvalidArgument, "elapsed_ms needs two events that were made with timing switched on");
         }
@@ -120,7 +122,8 @@ impl Event {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let (raw, count) = (self.raw, self.count.take());
+        let raw = self.raw;
+        let count = self.count.take();
         // SAFETY: this value owned the event.
         self.context.core.destroy_later(Pace::Prompt, "destroying an event", count, move || unsafe { raw.destroy() });
     }

@@ -114,7 +114,8 @@ impl Stream {
     /// Waits for the work now on it without blocking a thread. Dropping the future leaves the work running.
     pub fn finished(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         poller::when(self.stream.get().and_then(|stream| {
-            let (point, timeline) = (stream.present("waiting for a stream")?, Arc::clone(&stream));
+            let point = stream.present("waiting for a stream")?;
+            let timeline = Arc::clone(&stream);
             Ok(move || timeline.has_reached(point))
         }))
     }
@@ -131,7 +132,8 @@ impl Stream {
 
     /// Makes later work on this stream wait for the work now on `other`.
     pub fn wait_stream(&self, other: &Self) -> Result<()> {
-        let (this, that) = (self.stream.get()?, other.stream.get()?);
+        let this = self.stream.get()?;
+        let that = other.stream.get()?;
         if self == other {
             return Ok(());
         }

@@ -86,7 +86,8 @@ fn check(watch: &Mutex<Watch>) -> bool {
 pub(crate) fn start() -> Result<()> {
     static STARTED: OnceCell<()> = OnceCell::new();
     let work = || {
-        let (mut last_change, mut pushed) = (Instant::now(), 0);
+        let mut last_change = Instant::now();
+        let mut pushed = 0;
         while !process::abandoned() {
             let progressed = QUEUE.serve(0, |_, job| run(job));
             if progressed || std::mem::replace(&mut pushed, QUEUE.horizon()) != pushed {

@@ -368,7 +368,8 @@ impl Drop for Timeline {
         let Marks { pending, spare } = std::mem::take(self.marks.get_mut());
         let mut events: Vec<RawEvent> =
             pending.into_iter().map(|(_, event)| event).chain(spare).map(|event| *event).collect();
-        let (count, mut stream) = (self.count.take(), None);
+        let count = self.count.take();
+        let mut stream = None;
         if count.is_some() {
             stream = Some(self.raw);
         } else if events.is_empty() {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 #[test]
 fn wrong_stream() {
     scenario(|context| {
-        let (kernels, other) = (Kernels::load(context)?, context.stream(0)?);
+        let kernels = Kernels::load(context)?;
+        let other = context.stream(0)?;
         let ours = Pipeline::builder(context).lanes(1).build(move |lane| {
             Ok(other.enter().and_then(|_inside| kernels.add(&*lane.input()?, &*lane.output()?, 10))?)
         })?;
@@ -27,10 +28,14 @@ fn wrong_stream() {
 #[test]
 fn foreign_capture() {
     scenario(|context| {
-        let (kernels, result) = (Arc::new(Kernels::load(context)?), context.upload(&[0])?);
-        let (pipeline, doomed) = (kernels.pipeline(Pipeline::builder(context))?, Kernels::load(context)?);
+        let kernels = Arc::new(Kernels::load(context)?);
+        let result = context.upload(&[0])?;
+        let pipeline = kernels.pipeline(Pipeline::builder(context))?;
+        let doomed = Kernels::load(context)?;
         let (raw, theirs) = foreign_stream(context)?;
-        let (address, mut captured, _inside) = (result.address()?, 0, context.enter()?);
+        let address = result.address()?;
+        let mut captured = 0;
+        let _inside = context.enter()?;
         result.use_on(&theirs)?;
         cu!(driver(), must cuStreamBeginCapture_v2(raw, 0));
         cu!(driver(), must cuMemsetD32Async(address, 7, 1, raw));
@@ -80,7 +85,9 @@ fn own_capture() {
 #[test]
 fn a_spoiled_capture_runs_directly_and_is_tried_again() {
     scenario(|context| {
-        let (kernels, handle, spoils) = (Kernels::load(context)?, context.handle()?, AtomicBool::new(true));
+        let kernels = Kernels::load(context)?;
+        let handle = context.handle()?;
+        let spoils = AtomicBool::new(true);
         let pipeline = Pipeline::builder(context).lanes(1).build(move |lane| {
             if lane.is_capturing() && spoils.swap(false, Relaxed) {
                 assert_ne!(elsewhere(|| Ok(inside(handle, || cu!(driver(), cuCtxSynchronize())))), 0);
@@ -135,7 +142,8 @@ fn a_body_cannot_stray_through_another_thread() {
     scenario(|context| {
         let kernels = Kernels::load(context)?;
         let pipeline = Pipeline::builder(context).lanes(1).build(move |lane| {
-            let (input, output) = (lane.input()?, lane.output()?);
+            let input = lane.input()?;
+            let output = lane.output()?;
             output.fill(0u8)?;
             Ok(elsewhere(|| Ok(kernels.add(&input, &output, 10)))?)
         })?;
@@ -147,7 +155,8 @@ fn a_body_cannot_stray_through_another_thread() {
 fn a_body_that_is_short_of_memory_under_capture_does_not_wait_for_itself() {
     scenario(|_| {
         let context = Arc::new(Context::create(0)?);
-        let (kernels, inner) = (Kernels::load(&context)?, context.clone());
+        let kernels = Kernels::load(&context)?;
+        let inner = context.clone();
         let pipeline = Pipeline::builder(&context).lanes(1).build(move |lane| {
             inner.alloc(8 << 20)?.use_on(&*lane.stream()?)?;
             Ok(kernels.add(&*lane.input()?, &*lane.output()?, 10)?)
@@ -160,8 +169,11 @@ fn a_body_that_is_short_of_memory_under_capture_does_not_wait_for_itself() {
 #[test]
 fn a_declared_use_on_a_stream_that_is_being_captured_is_never_skipped() {
     scenario(|context| {
-        let (stream, [kept, dropped]) = (context.stream(0)?, [context.upload(&[1])?, context.upload(&[1])?]);
-        let (raw, mut graph, _inside) = (stream.handle()?, 0, context.enter()?);
+        let stream = context.stream(0)?;
+        let [kept, dropped] = [context.upload(&[1])?, context.upload(&[1])?];
+        let raw = stream.handle()?;
+        let mut graph = 0;
+        let _inside = context.enter()?;
         kept.use_on(&stream).and_then(|()| dropped.use_on(&stream))?;
         let address = kept.address()?;
         cu!(driver(), must cuMemsetD32Async(address, 7, 1, raw));

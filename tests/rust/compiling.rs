@@ -40,7 +40,8 @@ fn the_cache_follows_headers_and_options_and_survives_damage() {
             // A swapped entry shows that the cache is really read.
             let by_age = |path: &std::path::PathBuf| fs::metadata(path).unwrap().modified().unwrap();
             let newest = entries().into_iter().max_by_key(by_age).unwrap();
-            let (four, all) = (fs::read(newest)?, entries());
+            let four = fs::read(newest)?;
+            let all = entries();
             all.iter().try_for_each(|entry| fs::write(entry, &four))?;
             assert_eq!(constant(context, 3)?, 4);
             for damaged in [&four[..four.len() / 2], &[], &[&four[..100], b"x", &four[101..]].concat()] {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 #[test]
 fn shared_context() {
     scenario(|context| {
-        let (kernels, barrier) = (Kernels::load(context)?, Barrier::new(8));
+        let kernels = Kernels::load(context)?;
+        let barrier = Barrier::new(8);
         let seen = on_threads(8, |index| {
             let _inside = Context::primary(0)?.enter()?;
             let handles = (current(), context.current_stream()?.handle()?);
@@ -25,7 +26,8 @@ fn bare_thread() {
     scenario(|context| {
         let kernels = Kernels::load(context)?;
         elsewhere(|| {
-            let (input, output) = (context.upload(&[1, 2])?, context.alloc(8)?);
+            let input = context.upload(&[1, 2])?;
+            let output = context.alloc(8)?;
             kernels.add(&input, &output, 5)?;
             assert_eq!((output.download::<i32>()?, current()), (vec![6, 7], 0));
             Ok(())
@@ -49,7 +51,8 @@ fn guard_binds() {
 #[test]
 fn foreign_restored() {
     scenario(|context| {
-        let (lower, upper) = (ForeignContext::new(), ForeignContext::new());
+        let lower = ForeignContext::new();
+        let upper = ForeignContext::new();
         push(lower.0);
         push(upper.0);
         drop(context.enter()?);
@@ -84,7 +87,8 @@ fn nested_guards() {
 #[test]
 fn preserve_only() {
     scenario(|context| {
-        let (earlier, other) = (ForeignContext::new(), context.handle()?);
+        let earlier = ForeignContext::new();
+        let other = context.handle()?;
         let switches: [&dyn Fn(); 4] = [
             &|| cu!(driver(), must cuCtxSetCurrent(other)),
             &|| cu!(driver(), must cuCtxSetCurrent(0)),
@@ -93,7 +97,8 @@ fn preserve_only() {
         ];
         for switch in switches {
             let check = || {
-                let (before, guard) = (current(), preserve_context().unwrap());
+                let before = current();
+                let guard = preserve_context().unwrap();
                 assert_eq!(current(), before);
                 switch();
                 drop(guard);
@@ -163,7 +168,8 @@ fn no_stray_context() {
         driver();
         // With one device, a context of our own stands in for the second.
         let context = if devices()?.len() > 1 { Context::primary(1)? } else { Context::create(0)? };
-        let (kernels, buffer) = (Kernels::load(&context)?, context.upload(&[1])?);
+        let kernels = Kernels::load(&context)?;
+        let buffer = context.upload(&[1])?;
         kernels.add(&buffer, &buffer, 1)?;
         assert_eq!(buffer.download::<i32>()?, [2]);
         elsewhere(move || Ok(drop((kernels, buffer))));
@@ -186,8 +192,10 @@ fn never_left() {
 #[test]
 fn out_of_order() {
     scenario(|context| {
-        let (other, before) = (Context::create(0)?, context.current_stream()?);
-        let (first, second) = (context.stream(0)?.enter()?, other.enter()?);
+        let other = Context::create(0)?;
+        let before = context.current_stream()?;
+        let first = context.stream(0)?.enter()?;
+        let second = other.enter()?;
         drop(first);
         assert_eq!(current(), other.handle()?);
         drop(second);
@@ -200,7 +208,8 @@ fn out_of_order() {
 fn good_neighbour() {
     alone(&[], || {
         let theirs = cu!(driver(), cuDevicePrimaryCtxRetain(0) -> out);
-        let (memory, before) = (inside(theirs, || cu!(driver(), cuMemAlloc_v2(4) -> out)), primary_state(0));
+        let memory = inside(theirs, || cu!(driver(), cuMemAlloc_v2(4) -> out));
+        let before = primary_state(0);
         inside(theirs, || cu!(driver(), must cuMemsetD32Async(memory, 42, 1, 0)));
         scenario(|context| {
             assert_eq!(context.handle()?, theirs);
@@ -214,14 +223,17 @@ fn good_neighbour() {
 #[test]
 fn guards_that_always_overlap_do_not_deepen_the_stack() {
     scenario(|context| {
-        let (other, foreign, mut random) = (Context::create(0)?, ForeignContext::new(), fastrand::Rng::with_seed(1));
+        let other = Context::create(0)?;
+        let foreign = ForeignContext::new();
+        let mut random = fastrand::Rng::with_seed(1);
         let stack = || {
             let all: Vec<_> = std::iter::from_fn(|| (current() != 0).then(pop)).collect();
             all.iter().rev().for_each(|&context| push(context));
             all
         };
         let mut play = || -> Outcome {
-            let (mut open, beneath) = (Vec::new(), stack());
+            let mut open = Vec::new();
+            let beneath = stack();
             for _ in 0..300 {
                 let guard =
                     [context, &other].get(random.usize(..3)).map_or_else(preserve_context, |chosen| chosen.enter())?;

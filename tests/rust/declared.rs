@@ -30,11 +30,13 @@ fn shared_packs() {
 fn declared_arrays() {
     scenario(|context| {
         let pipeline = ragged(context, ragged_options(context))?;
-        let (first, second) = (numbers(3, 4), numbers(3, -4));
+        let first = numbers(3, 4);
+        let second = numbers(3, -4);
         let by_name = [Input::of(&second, &[3]).named("second"), Input::of(&first, &[3]).named("first")];
         check_ragged(&pipeline.serve(Request::new(by_name))?, 3, 4)?;
 
-        let (mut shifted, mut total) = ([0; 3], [0]);
+        let mut shifted = [0; 3];
+        let mut total = [0];
         let mut serve_into = |inputs: Vec<Input>, element| {
             let wanted = vec![Layout::of::<i32>(&[3]), Layout { element, shape: vec![] }];
             let results = &mut [bytemuck::cast_slice_mut(&mut shifted), bytemuck::cast_slice_mut(&mut total)];
@@ -244,7 +246,8 @@ fn released_calls_work_on_a_packing_pipeline_and_are_checked() {
         let pipeline = Arc::new(Kernels::load(context)?).pipeline(options)?;
         pipeline.warm_up(&ints(3), false)?;
         serve(&pipeline, 3, 1)?;
-        let (row, mut results) = (Layout::of::<i32>(&[]), [0; 5]);
+        let row = Layout::of::<i32>(&[]);
+        let mut results = [0; 5];
         let batch = Batch { offsets: vec![0, 2, 5], input_row: row.clone(), output_row: row, pooled: false };
         pipeline.run_many_bytes(
             bytemuck::cast_slice(&numbers(5, 0)),
@@ -253,7 +256,8 @@ fn released_calls_work_on_a_packing_pipeline_and_are_checked() {
         )?;
         assert_eq!(results[..], numbers(5, 10));
 
-        let (lease, mut out) = (pipeline.lease(ints(2), false)?, [0; 2]);
+        let lease = pipeline.lease(ints(2), false)?;
+        let mut out = [0; 2];
         lease.pinned_input(0)?.write(&[1, 100])?;
         refused!(lease.submit(), InvalidArgument, "`x`", "100");
         lease.write_input(0, &[1, 2])?;

@@ -117,7 +117,9 @@ fn a_capture_waits_for_another_pipelines_direct_run() {
         let has_synchronized = Arc::new(AtomicBool::new(false));
         let both_running = Arc::new(Barrier::new(2));
 
-        let (meeting, flag, adder) = (both_running.clone(), has_synchronized.clone(), kernels.clone());
+        let meeting = both_running.clone();
+        let flag = has_synchronized.clone();
+        let adder = kernels.clone();
         let captured = Pipeline::builder(context).lanes(1).build(move |lane| {
             if lane.is_capturing() {
                 assert!(flag.load(SeqCst), "it began during the other's direct run");

@@ -4,7 +4,8 @@ use crate::support::*;
 
 fn run<T: Element, U: Element>(context: &Context, name: &str, input: &[T], row: usize) -> Result<Vec<Vec<U>>> {
     let kernel = context.compile(include_str!("../kernels/ordinary.cu"), &[])?.kernel(name)?;
-    let (input, output) = (context.upload(input)?, context.alloc(96 * row * size_of::<U>())?);
+    let input = context.upload(input)?;
+    let output = context.alloc(96 * row * size_of::<U>())?;
     // SAFETY: each thread reads within 96 inputs, and writes its own row.
     unsafe { kernel.launch(1, 96, &args![&input, &output]) }?;
     Ok(output.download()?.chunks(row).map(<[U]>::to_vec).collect())
@@ -20,9 +21,14 @@ fn integers() {
     scenario(|context| {
         let input = random_ints();
         for (t, row) in run::<_, i64>(context, "integers", &input, 23)?.into_iter().enumerate() {
-            let (a, b) = (input[t], input[(t + 1) % 96]);
-            let (u, v, wide, odd) = (a as u32, b as u32, i64::from(a) * i64::from(b), i64::from(b | 1));
-            let ([u0, u1, ..], [v0, v1, ..]) = (u.to_le_bytes(), v.to_le_bytes());
+            let a = input[t];
+            let b = input[(t + 1) % 96];
+            let u = a as u32;
+            let v = b as u32;
+            let wide = i64::from(a) * i64::from(b);
+            let odd = i64::from(b | 1);
+            let [u0, u1, ..] = u.to_le_bytes();
+            let [v0, v1, ..] = v.to_le_bytes();
             let expected: [i64; 23] = [
                 (a / (b | 1)).into(),
                 (u % (v | 1)).into(),
@@ -59,7 +65,8 @@ fn floats() {
     scenario(|context| {
         let input: Vec<f32> = (0..96).map(|index| (index as f32 - 47.3) / 7.0).collect();
         for (&single, row) in input.iter().zip(run::<_, f64>(context, "floats", &input, 20)?) {
-            let (x, size) = (f64::from(single), f64::from(single.abs() + 0.5));
+            let x = f64::from(single);
+            let size = f64::from(single.abs() + 0.5);
             let expected = [
                 x.exp(),
                 size.ln(),
@@ -103,7 +110,8 @@ fn threads_together() {
             std::iter::successors(Some(value + 1), next).take_while(|&n| n != 1)
         };
         for (t, row) in run::<_, i32>(context, "together", &values, 8)?.into_iter().enumerate() {
-            let (value, warp) = (values[t], &values[t / 32 * 32..][..32]);
+            let value = values[t];
+            let warp = &values[t / 32 * 32..][..32];
             let expected = [
                 values.iter().filter(|&&other| other as usize % 8 == t % 8).count() as i32,
                 values.iter().sum(),

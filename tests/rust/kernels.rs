@@ -9,7 +9,9 @@ fn launch(kernel: &Kernel, arguments: &[Arg]) -> Result<()> {
 #[test]
 fn wrong_context() {
     scenario(|context| {
-        let (other, kernels, buffer) = (Context::create(0)?, Kernels::load(context)?, context.upload(&[1])?);
+        let other = Context::create(0)?;
+        let kernels = Kernels::load(context)?;
+        let buffer = context.upload(&[1])?;
         let [ours, theirs] = [context.handle()?, other.handle()?].map(|handle| format!("{handle:#x}"));
         refused!(
             other.stream(0)?.enter().and_then(|_inside| kernels.add(&buffer, &buffer, 1)),
@@ -26,7 +28,8 @@ fn wrong_context() {
 #[test]
 fn wrong_arguments() {
     scenario(|context| {
-        let (scale, data) = (Kernels::load(context)?.module.kernel("scale")?, context.upload(&[1f32])?);
+        let scale = Kernels::load(context)?.module.kernel("scale")?;
+        let data = context.upload(&[1f32])?;
         assert_eq!(scale.parameter_sizes(), [8, 4, 4]);
         refused!(launch(&scale, &args![&data, 2f32]), InvalidArgument, "`scale`", "argument 3 is missing");
         refused!(launch(&scale, &args![&data, 2f32, 1, 1]), InvalidArgument, "`scale`", "argument 4");
@@ -51,7 +54,8 @@ fn wrong_arguments() {
 #[test]
 fn dynamic_shared_memory_goes_up_to_the_devices_limit() {
     scenario(|context| {
-        let (reverse, data) = (Kernels::load(context)?.module.kernel("reverse")?, context.upload(&numbers(100, 0))?);
+        let reverse = Kernels::load(context)?.module.kernel("reverse")?;
+        let data = context.upload(&numbers(100, 0))?;
         // SAFETY: `reverse` touches one int for each thread, there and in shared memory.
         let launch = |shared_bytes| unsafe { reverse.launch_shared(1, 100, shared_bytes, &args![&data]) };
         [400, 60 << 10, 400].into_iter().try_for_each(launch)?;

@@ -83,7 +83,8 @@ fn many_callers_and_many_shapes_stay_within_bounds() {
         let before = stats();
         on_threads(20, |thread| Ok((0..60).try_for_each(|round| serve(&pipeline, 1 + (round + thread) % 30, 0))?));
         drain()?;
-        let (own, after) = (pipeline.stats()?, stats());
+        let own = pipeline.stats()?;
+        let after = stats();
         assert!(own.graph_hits > 0 && own.lane_waits > 0 && own.graph_hits + own.graph_misses == 1200, "{own:?}");
         assert_eq!((after.graphs, after.pool_bytes, after.pinned_bytes), (6, before.pool_bytes, before.pinned_bytes));
         Ok(())
@@ -96,9 +97,11 @@ fn views_of_a_lease_end_with_it() {
         let kernels = Arc::new(Kernels::load(context)?);
         let pipeline = kernels.pipeline(Pipeline::builder(context).lanes(1))?;
         let lease = pipeline.lease(ints(2), false)?;
-        let (lane, input) = (lease.lane()?, lease.pinned_input(0)?);
+        let lane = lease.lane()?;
+        let input = lease.pinned_input(0)?;
         input.write(&[1, 2]).and_then(|()| lease.submit())?;
-        let (on_host, on_device) = (lease.pinned_output(0)?, lane.output()?.slice(4, 4)?);
+        let on_host = lease.pinned_output(0)?;
+        let on_device = lane.output()?.slice(4, 4)?;
         assert_eq!(on_device.download::<i32>()?, [12]);
         drop(lease);
         serve(&pipeline, 2, 100)?;
@@ -114,10 +117,13 @@ fn views_of_a_lease_end_with_it() {
 #[test]
 fn what_an_abandoned_lease_enqueued_does_not_reach_the_next_request() {
     scenario(|context| {
-        let (kernels, junk) = (Arc::new(Kernels::load(context)?), context.upload(&[900])?);
-        let (spin, pipeline) = (kernels.module.kernel("spin")?, kernels.pipeline(Pipeline::builder(context).lanes(1))?);
+        let kernels = Arc::new(Kernels::load(context)?);
+        let junk = context.upload(&[900])?;
+        let spin = kernels.module.kernel("spin")?;
+        let pipeline = kernels.pipeline(Pipeline::builder(context).lanes(1))?;
         let lease = pipeline.lease(ints(1), false)?;
-        let (input, inside) = (lease.pinned_input(0)?, lease.lane()?.stream()?.enter()?);
+        let input = lease.pinned_input(0)?;
+        let inside = lease.lane()?.stream()?.enter()?;
         // SAFETY: `spin` touches no memory.
         unsafe { spin.launch(1, 1, &args![50_000_000u64]) }?;
         junk.copy_to_pinned(&input)?;

@@ -3,7 +3,9 @@ use crate::support::*;
 #[test]
 fn hand_off() {
     scenario(|context| {
-        let (kernels, buffer, copy) = (Kernels::load(context)?, context.upload(&[1, 2])?, context.alloc(8)?);
+        let kernels = Kernels::load(context)?;
+        let buffer = context.upload(&[1, 2])?;
+        let copy = context.alloc(8)?;
         let stall = kernels.stall()?;
         kernels.add(&buffer, &buffer, 10)?;
         elsewhere(|| {
@@ -20,7 +22,9 @@ fn hand_off() {
 #[test]
 fn readers_do_not_wait_for_each_other_but_a_writer_waits_for_them() {
     scenario(|context| {
-        let (kernels, weights, late) = (Kernels::load(context)?, context.upload(&[1])?, context.alloc(4)?);
+        let kernels = Kernels::load(context)?;
+        let weights = context.upload(&[1])?;
+        let late = context.alloc(4)?;
         let shared = weights.readonly()?;
         let stall = kernels.stall()?;
         kernels.add(&shared, &late, 1)?;
@@ -38,10 +42,12 @@ fn readers_do_not_wait_for_each_other_but_a_writer_waits_for_them() {
 #[test]
 fn collected_elsewhere() {
     scenario(|context| {
-        let (foreign, start) = (ForeignContext::new(), live_objects());
+        let foreign = ForeignContext::new();
+        let start = live_objects();
         let make = || {
             elsewhere(|| {
-                let (own, kernels) = (Context::create(0)?, Arc::new(Kernels::load(context)?));
+                let own = Context::create(0)?;
+                let kernels = Arc::new(Kernels::load(context)?);
                 let pipeline = kernels.pipeline(Pipeline::builder(context).lanes(1))?;
                 pipeline.warm_up(&ints(4), false)?;
                 let memory = (context.upload(&[1])?, context.alloc_pinned(4)?, own.upload(&[2])?);
@@ -64,7 +70,8 @@ fn collected_elsewhere() {
 fn closed() {
     scenario(|context| {
         for round in 0..20 {
-            let (buffer, barrier) = (context.upload(&[round; 4096])?, Barrier::new(3));
+            let buffer = context.upload(&[round; 4096])?;
+            let barrier = Barrier::new(3);
             on_threads(3, |index| {
                 barrier.wait();
                 match (index > 0)
@@ -78,7 +85,9 @@ fn closed() {
             });
             refused!(buffer.download::<i32>(), Closed, "buffer was closed");
         }
-        let (whole, stream, kernels) = (context.upload(&[1, 2, 3])?, context.stream(0)?, Kernels::load(context)?);
+        let whole = context.upload(&[1, 2, 3])?;
+        let stream = context.stream(0)?;
+        let kernels = Kernels::load(context)?;
         let view = whole.slice(4, 8)?;
         whole.close();
         stream.close();
@@ -94,16 +103,19 @@ fn closed() {
 #[test]
 fn in_flight() {
     scenario(|context| {
-        let (kernels, result) = (Kernels::load(context)?, context.alloc(4096)?);
+        let kernels = Kernels::load(context)?;
+        let result = context.alloc(4096)?;
         let stall = kernels.stall()?;
-        let (pinned, staged) = (context.alloc_pinned(4096)?, context.alloc(4096)?);
+        let pinned = context.alloc_pinned(4096)?;
+        let staged = context.alloc(4096)?;
         pinned.write(&numbers(1024, 0))?;
         staged.copy_from_pinned(&pinned)?;
         kernels.add(&staged, &result, 1)?;
         drop((pinned, staged));
         let _newcomers = elsewhere(|| {
             let overwrite = |_| {
-                let (pinned, device) = (context.alloc_pinned(4096)?, context.upload(&[-1; 1024])?);
+                let pinned = context.alloc_pinned(4096)?;
+                let device = context.upload(&[-1; 1024])?;
                 pinned.write(&[-1; 1024]).map(|()| (pinned, device))
             };
             Ok((0..8).map(overwrite).collect::<Result<Vec<_>>>()?)
@@ -117,8 +129,12 @@ fn in_flight() {
 #[test]
 fn raw_pointer() {
     scenario(|context| {
-        let (kernels, buffer, copy) = (Kernels::load(context)?, context.upload(&[5])?, context.alloc_pinned(4)?);
-        let ((raw, theirs), address, target) = (foreign_stream(context)?, buffer.address()?, copy.address()?);
+        let kernels = Kernels::load(context)?;
+        let buffer = context.upload(&[5])?;
+        let copy = context.alloc_pinned(4)?;
+        let (raw, theirs) = foreign_stream(context)?;
+        let address = buffer.address()?;
+        let target = copy.address()?;
         let stall = theirs.enter().and_then(|_inside| kernels.stall())?;
         buffer.use_on(&theirs)?;
         inside(context.handle()?, || cu!(driver(), must cuMemcpyDtoHAsync_v2(target, address, 4, raw)));
@@ -157,8 +173,11 @@ fn out_of_memory() {
 #[test]
 fn copies_go_every_way_and_keep_within_bounds() {
     scenario(|context| {
-        let (other, data) = (Context::create(0)?, numbers(3 << 20, 0));
-        let (here, there, pinned) = (context.upload(&data)?, other.alloc(12 << 20)?, context.alloc_pinned(16)?);
+        let other = Context::create(0)?;
+        let data = numbers(3 << 20, 0);
+        let here = context.upload(&data)?;
+        let there = other.alloc(12 << 20)?;
+        let pinned = context.alloc_pinned(16)?;
         there.copy_from(&here)?;
         assert!(there.download::<i32>()? == data);
         let part = here.slice(8, 16)?;
@@ -183,10 +202,15 @@ fn copies_go_every_way_and_keep_within_bounds() {
 #[test]
 fn a_declared_write_outlasts_a_read_only_view() {
     scenario(|context| {
-        let (kernels, buffer, stream) = (Kernels::load(context)?, context.upload(&[1])?, context.stream(0)?);
-        let (address, raw, copy) = (buffer.address()?, stream.handle()?, context.alloc(4)?);
+        let kernels = Kernels::load(context)?;
+        let buffer = context.upload(&[1])?;
+        let stream = context.stream(0)?;
+        let address = buffer.address()?;
+        let raw = stream.handle()?;
+        let copy = context.alloc(4)?;
         buffer.use_on(&stream)?;
-        let (view, stall) = (buffer.readonly()?, stream.enter().and_then(|_inside| kernels.stall())?);
+        let view = buffer.readonly()?;
+        let stall = stream.enter().and_then(|_inside| kernels.stall())?;
         inside(context.handle()?, || cu!(driver(), must cuMemsetD32Async(address, 7, 1, raw)));
         copy.copy_from(&view)?;
         drop(stall);
@@ -197,7 +221,8 @@ fn a_declared_write_outlasts_a_read_only_view() {
 #[test]
 fn a_copy_does_not_keep_another_context_alive() {
     scenario(|context| {
-        let (weights, before) = (context.upload(&[1])?, live_objects());
+        let weights = context.upload(&[1])?;
+        let before = live_objects();
         Context::create(0)?.alloc(4)?.copy_from(&weights)?;
         Ok(assert_eq!(live_objects(), before))
     });

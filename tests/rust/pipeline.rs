@@ -34,7 +34,8 @@ fn ragged() {
 fn a_recurring_shape_stops_calling_the_body() {
     scenario(|context| {
         for (graphs, on_demand, calls_for_five) in [(true, true, 3), (true, false, 5), (false, true, 5)] {
-            let (kernels, calls) = (Kernels::load(context)?, Arc::new(AtomicUsize::new(0)));
+            let kernels = Kernels::load(context)?;
+            let calls = Arc::new(AtomicUsize::new(0));
             let counter = calls.clone();
             let builder = Pipeline::builder(context).lanes(1).graphs(graphs).capture_on_demand(on_demand);
             let pipeline = builder.build(move |lane| {
@@ -63,7 +64,8 @@ fn a_recurring_shape_stops_calling_the_body() {
 fn several_inputs_and_outputs_are_each_aligned() {
     scenario(|context| {
         let pipeline = Pipeline::builder(context).lanes(1).build(|lane| {
-            let (inputs, outputs) = (lane.inputs()?, lane.outputs()?);
+            let inputs = lane.inputs()?;
+            let outputs = lane.outputs()?;
             assert!(inputs.iter().chain(&outputs).all(|array| array.address().unwrap() % 256 == 0));
             outputs[0].copy_from(&*inputs[1].slice(8, 8)?)?;
             Ok(outputs[1].copy_from(&inputs[0])?)
@@ -71,7 +73,8 @@ fn several_inputs_and_outputs_are_each_aligned() {
         let inputs = vec![Layout::of::<u8>(&[3]), Layout::of::<f64>(&[2, 1])];
         let signature = Signature { inputs, outputs: vec![Layout::of::<f64>(&[]), Layout::of::<u8>(&[3])] };
         for round in 0..4 {
-            let (request, mut result) = ((round..round + 19).collect::<Vec<u8>>(), [0; 11]);
+            let request = (round..round + 19).collect::<Vec<u8>>();
+            let mut result = [0; 11];
             pipeline.run_bytes(&request, &mut result, &signature)?;
             assert_eq!(result[..], [&request[11..], &request[..3]].concat());
         }
@@ -95,7 +98,8 @@ fn packed_requests_get_their_offsets() {
         for count in [0, 1, 2, 7, 40, 40, 40] {
             let mut offsets = vec![0];
             (0..count).for_each(|index| offsets.push(offsets[index] + random.usize(..40)));
-            let (data, mut sums) = (numbers(offsets[count], 1), vec![-1; count]);
+            let data = numbers(offsets[count], 1);
+            let mut sums = vec![-1; count];
             let expected: Vec<i32> = offsets.windows(2).map(|span| data[span[0]..span[1]].iter().sum()).collect();
             let batch =
                 Batch { offsets, input_row: Layout::of::<i32>(&[]), output_row: Layout::of::<i32>(&[]), pooled: true };
@@ -109,8 +113,10 @@ fn packed_requests_get_their_offsets() {
 #[test]
 fn a_replay_keeps_and_orders_what_its_graph_uses() {
     scenario(|context| {
-        let (kernels, weights) = (Arc::new(Kernels::load(context)?), context.upload(&[1])?);
-        let (shared, inner) = (weights.readonly()?, kernels.clone());
+        let kernels = Arc::new(Kernels::load(context)?);
+        let weights = context.upload(&[1])?;
+        let shared = weights.readonly()?;
+        let inner = kernels.clone();
         let pipeline = Pipeline::builder(context).lanes(1).build(move |lane| {
             let scratch = lane.stream()?.context()?.alloc(4)?;
             inner.add(&shared, &scratch, 1)?;
@@ -118,7 +124,9 @@ fn a_replay_keeps_and_orders_what_its_graph_uses() {
         })?;
         pipeline.warm_up(&ints(1), false)?;
         drain()?;
-        let (stall, lease, mut out) = (kernels.stall()?, pipeline.lease(ints(1), false)?, [0]);
+        let stall = kernels.stall()?;
+        let lease = pipeline.lease(ints(1), false)?;
+        let mut out = [0];
         weights.fill(40)?;
         lease.write_input(0, &[0]).and_then(|()| lease.submit())?;
         drop((weights, stall));

@@ -23,8 +23,10 @@ fn reset() {
         let kernels = Arc::new(Kernels::load(&context)?);
         let pipeline = kernels.pipeline(Pipeline::builder(&context).lanes(1))?;
         pipeline.warm_up(&ints(1), false)?;
-        let (buffer, stream, event, pinned) =
-            (context.alloc(1 << 30)?, context.stream(0)?, context.event(false)?, context.alloc_pinned(4)?);
+        let buffer = context.alloc(1 << 30)?;
+        let stream = context.stream(0)?;
+        let event = context.event(false)?;
+        let pinned = context.alloc_pinned(4)?;
         context.synchronize()?;
         drain()?;
         cu!(driver(), must cuDevicePrimaryCtxReset_v2(0));
@@ -59,14 +61,16 @@ fn kernel_fault() {
         driver();
         let context = Context::primary(0)?;
         let kernels = Arc::new(Kernels::load(&context)?);
-        let (pipeline, store) =
-            (kernels.pipeline(Pipeline::builder(&context).lanes(1))?, kernels.module.kernel("store")?);
+        let pipeline = kernels.pipeline(Pipeline::builder(&context).lanes(1))?;
+        let store = kernels.module.kernel("store")?;
         let full = kernels.pipeline(Pipeline::builder(&context).lanes(1))?;
         let held = full.lease(ints(1), false)?;
-        let (stream, stall) = (context.current_stream()?, Mutex::new(Some(kernels.stall()?)));
+        let stream = context.current_stream()?;
+        let stall = Mutex::new(Some(kernels.stall()?));
         // SAFETY: it faults, which is the point, and touches no memory of ours.
         unsafe { store.launch(1, 1, &args![8u64, 1u32]) }?;
-        let (awaited, barrier) = (Mutex::new(Some(stream.finished())), Barrier::new(6));
+        let awaited = Mutex::new(Some(stream.finished()));
+        let barrier = Barrier::new(6);
         let errors = on_threads(6, |thread| {
             barrier.wait();
             let outcome = match thread {
@@ -139,7 +143,8 @@ fn exit() {
             let context = Arc::new(Context::primary(0)?);
             let pipeline = Arc::new(Arc::new(Kernels::load(&context)?).pipeline(Pipeline::builder(&context))?);
             for _ in 0..3 {
-                let (pipeline, context) = (pipeline.clone(), context.clone());
+                let pipeline = pipeline.clone();
+                let context = context.clone();
                 std::thread::spawn(move || while serve(&pipeline, 2, 0).and_then(|()| context.upload(&[1])).is_ok() {});
             }
             until(|| pipeline.stats().unwrap().graph_hits > 20);

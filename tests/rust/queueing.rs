@@ -189,7 +189,8 @@ fn a_leases_pinned_output_shows_each_submission() {
         let lease = pipeline.lease(ints(1), false)?;
         lease.write_input(0, &[0])?;
         lease.submit()?;
-        let (input, output) = (lease.pinned_input(0)?, lease.pinned_output(0)?);
+        let input = lease.pinned_input(0)?;
+        let output = lease.pinned_output(0)?;
         for value in 1..5 {
             let mut out = [0];
             input.write(&[value])?;

@@ -20,9 +20,11 @@ fn stream_per_thread() {
 #[test]
 fn stream_per_task() {
     scenario(|context| {
-        let (kernels, usual) = (Kernels::load(context)?, context.current_stream()?);
+        let kernels = Kernels::load(context)?;
+        let usual = context.current_stream()?;
         let task = async |amount: i32| -> Outcome {
-            let (stream, buffer) = (context.stream(0)?, context.upload(&[0])?);
+            let stream = context.stream(0)?;
+            let buffer = context.upload(&[0])?;
             let work = async {
                 for _ in 0..3 {
                     kernels.add(&buffer, &buffer, amount)?;
@@ -47,7 +49,8 @@ fn stream_per_task() {
 #[test]
 fn events_order_and_time_work() {
     scenario(|context| {
-        let (kernels, other) = (Kernels::load(context)?, context.stream(-100)?);
+        let kernels = Kernels::load(context)?;
+        let other = context.stream(-100)?;
         assert!(other.priority()? < 0);
         let [start, end, untimed] = [context.event(true)?, context.event(true)?, context.event(false)?];
         refused!(start.elapsed_ms(&end), InvalidArgument, "recorded");
@@ -70,7 +73,8 @@ fn events_order_and_time_work() {
 #[test]
 fn borrowed_stream() {
     scenario(|context| {
-        let (kernels, buffer) = (Kernels::load(context)?, context.upload(&[1, 2])?);
+        let kernels = Kernels::load(context)?;
+        let buffer = context.upload(&[1, 2])?;
         let (raw, borrowed) = foreign_stream(context)?;
         let stall = borrowed
             .enter()
@@ -111,7 +115,8 @@ fn rotating_threads() {
 fn long_wait() {
     scenario(|context| {
         let kernels = Arc::new(Kernels::load(context)?);
-        let (pipeline, slow) = (kernels.pipeline(Pipeline::builder(context))?, context.stream(0)?);
+        let pipeline = kernels.pipeline(Pipeline::builder(context))?;
+        let slow = context.stream(0)?;
         let stall = slow.enter().and_then(|_inside| kernels.stall())?;
         std::thread::scope(|scope| {
             let waiter = scope.spawn(|| slow.synchronize());

@@ -218,7 +218,8 @@ impl Interface {
                 group.entry(item.name).or_default().doc = item.docstring.unwrap_or_default();
             }
             Metadata::Constructor(item) => {
-                let made = Type::Object { module_path: CRATE.into(), name: item.self_name.clone(), imp: ObjectImpl::Struct };
+                let made =
+                    Type::Object { module_path: CRATE.into(), name: item.self_name.clone(), imp: ObjectImpl::Struct };
                 let call = call!(item, Role::Constructor, Some(made), rule).checked(item.throws.as_ref())?;
                 self.objects.entry(item.self_name).or_default().calls.push(call);
             }

@@ -30,7 +30,8 @@ pub fn check_offsets(py: Python<'_>, call: &str, offsets: &[usize], rows: Option
 
 /// The layout of the arrays' rows, which all must share, and how many each array has. With `whole`, each is one row.
 fn rows_of<'a>(arrays: impl Iterator<Item = &'a Array>, whole: bool) -> Result<(Layout, Vec<usize>), Bad> {
-    let (mut first, mut counts) = (None::<Layout>, Vec::new());
+    let mut first = None::<Layout>;
+    let mut counts = Vec::new();
     for (index, array) in arrays.enumerate() {
         let split = if whole { Some((&1, &array.shape[..])) } else { array.shape.split_first() };
         let (&count, shape) = split.ok_or_else(|| Bad::says("must have rows, but holds a scalar"))?;

@@ -210,7 +210,8 @@ pub fn give<'py>(
         strides: manager.strides.as_ptr(),
         byte_offset: 0,
     };
-    let (manager, flags) = (Box::into_raw(manager).cast(), if array.readonly { READ_ONLY } else { 0 });
+    let manager = Box::into_raw(manager).cast();
+    let flags = if array.readonly { READ_ONLY } else { 0 };
     match versioned {
         true => capsule(py, Versioned::new(tensor, manager, flags)),
         false => capsule(py, Unversioned::new(tensor, manager, flags)),

@@ -138,7 +138,8 @@ impl Kernel {
         let py = args.py();
         let (grid, block): (Dim3, Dim3) = (grid.read("Kernel.launch: `grid`")?, block.read("Kernel.launch: `block`")?);
         let shared_bytes = shared_bytes.read_or("Kernel.launch: `shared_bytes`", 0)?;
-        let (mut made, mut producers) = (Vec::new(), Producers::default());
+        let mut made = Vec::new();
+        let mut producers = Producers::default();
         let mut arguments = SmallVec::<[Arg; 12]>::new();
         for (index, value) in args.iter_borrowed().enumerate() {
             let argument = plain(value);

@@ -69,7 +69,8 @@ impl Lease {
 
     /// Copies `data`, an array of the input's dtype and shape or its bytes, to the lane's pinned memory.
     fn write_input(&self, py: Python<'_>, index: Given, data: Given) -> PyResult<()> {
-        let (index, place) = (index.read::<usize>("Lease.write_input: `index`")?, "Lease.write_input: `data`");
+        let index = index.read::<usize>("Lease.write_input: `index`")?;
+        let place = "Lease.write_input: `data`";
         let mut data: Readable = data.read(place)?;
         require_layout(py, place, data.as_ref(), self.signature().inputs.get(index))?;
         gil::copying(py, data.array.nbytes, || self.inner.write_input(index, data.bytes()))
@@ -77,7 +78,8 @@ impl Lease {
 
     /// Waits for an output, and copies it to `out`, an array of its dtype and shape or room for its bytes.
     fn read_output(&self, py: Python<'_>, index: Given, out: Given) -> PyResult<()> {
-        let (index, place) = (index.read::<usize>("Lease.read_output: `index`")?, "Lease.read_output: `out`");
+        let index = index.read::<usize>("Lease.read_output: `index`")?;
+        let place = "Lease.read_output: `out`";
         let mut out: Writable = out.read(place)?;
         require_layout(py, place, out.as_ref(), self.signature().outputs.get(index))?;
         gil::copying(py, out.as_ref().nbytes, || {

@@ -14,7 +14,8 @@ impl generated::Context {
     /// A new device buffer with the values, dtype and shape of `data`, which may be changed as soon as this returns.
     fn upload<'py>(&self, py: Python<'py>, data: Given) -> PyResult<Bound<'py, PyAny>> {
         let mut data: Readable = data.read("Context.upload: `data`")?;
-        let (layout, nbytes) = (data.array.layout(), data.array.nbytes);
+        let layout = data.array.layout();
+        let nbytes = data.array.nbytes;
         let upload = || {
             let buffer = self.inner.upload(data.bytes())?;
             layout.map_or(Ok(buffer.clone()), |layout| buffer.with_layout(layout))

@@ -28,7 +28,8 @@ impl PinnedBuffer {
 
 /// `layout` must cover the buffer exactly.
 pub fn as_array<'py>(pinned: &Bound<'py, PyAny>, layout: &Layout) -> PyResult<Bound<'py, PyAny>> {
-    let (py, element) = (pinned.py(), Element::of(layout.element));
+    let py = pinned.py();
+    let element = Element::of(layout.element);
     if element.kind.is_none() {
         let remedy = "view the pinned memory as uint16, or use torch.frombuffer";
         return Err(errors::invalid(py, format!("NumPy has no {}: {remedy}", element.name)));

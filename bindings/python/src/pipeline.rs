@@ -208,7 +208,8 @@ impl Pipeline {
         keep_on_device: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (signature, keep) = signature("Pipeline.acquire", request, out, keep_on_device)?;
-        let (py, inner) = (this.py(), &this.get().inner);
+        let py = this.py();
+        let inner = &this.get().inner;
         let lease = gil::hold(py, || inner.lease(signature.clone(), keep))?;
         Acquired { lease, signature, pipeline: this.unbind() }.to_py(py)
     }
@@ -225,7 +226,8 @@ impl Pipeline {
         keep_on_device: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (signature, keep) = signature("Pipeline.acquire_async", request, out, keep_on_device)?;
-        let (py, pipeline) = (this.py(), this.unbind());
+        let py = this.py();
+        let pipeline = this.unbind();
         aio::coroutine(py, async move {
             let lease = pipeline.get().inner.lease_async(signature.clone(), keep).await?;
             Ok(Acquired { lease, signature, pipeline })

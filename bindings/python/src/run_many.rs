@@ -221,7 +221,10 @@ impl Call {
                 if !fill_exactly(results, target.layout()) {
                     let first: Vec<_> =
                         results.iter().take(1).flatten().map(|output| output.layout().to_string()).collect();
-                    let (name, count, layout, first) = (self.name, results.len(), target.layout(), first.join(", "));
+                    let name = self.name;
+                    let count = results.len();
+                    let layout = target.layout();
+                    let first = first.join(", ");
                     let complaint = format!("{name}: `out` is {layout}, but there are {count} results such as {first}");
                     return Err(errors::invalid(py, complaint));
                 }

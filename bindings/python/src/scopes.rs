@@ -87,7 +87,8 @@ impl Context {
 impl Stream {
     /// Makes it the current stream of this task or thread, and its context current, until the block ends.
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        let (py, inner) = (this.py(), &this.get().inner);
+        let py = this.py();
+        let inner = &this.get().inner;
         let Some(mut entries) = TaskStreams::of_task(py)? else {
             open(&this, Guard::Stream(gil::instant(py, || inner.enter())?));
             return Ok(this);
@@ -181,7 +182,8 @@ impl TaskStreams {
             LIVE.fetch_add(1, Ordering::Relaxed);
             Self(entries)
         });
-        let (set, value) = (variable(py).1.as_ptr(), value.into_pyobject(py)?);
+        let set = variable(py).1.as_ptr();
+        let value = value.into_pyobject(py)?;
         // SAFETY: the GIL is held, the list of live objects ends with null, and the result is a new reference or null.
         // Unlike `call1` under the stable ABI, this makes no tuple.
         unsafe {

@@ -68,7 +68,8 @@ fn or_current(sim: &Sim, context: Handle) -> Handle {
 }
 
 fn create(sim: &mut Sim, context: Ptr<Handle>, device: i32) -> Result {
-    let (device, handle) = (sim.device(device)?, new_handle());
+    let device = sim.device(device)?;
+    let handle = new_handle();
     context.set(handle)?;
     sim.open_context(handle, device);
     sim.push(handle);

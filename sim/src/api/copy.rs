@@ -75,7 +75,8 @@ fn copy_either_way(sim: &mut Sim, target: Ptr<u8>, source: Ptr<u8>, size: usize,
 }
 
 fn fill(sim: &mut Sim, address: u64, pattern: &[u8], count: usize, stream: Handle) -> Result {
-    let (stream, size) = (sim.resolve_for_work(stream)?, count.saturating_mul(pattern.len()));
+    let stream = sim.resolve_for_work(stream)?;
+    let size = count.saturating_mul(pattern.len());
     if size == 0 {
         return Ok(());
     }

@@ -28,7 +28,8 @@ exports!(
     #[Health]
     fn cuStreamEndCapture(sim: &mut Sim, stream: Handle, graph: Ptr<Handle>) -> Result {
         graph.set(0)?;
-        let (captured, handle) = (sim.resolve(stream).and_then(|stream| sim.end_capture(stream))?, new_handle());
+        let captured = sim.resolve(stream).and_then(|stream| sim.end_capture(stream))?;
+        let handle = new_handle();
         sim.graphs.insert(handle, captured);
         graph.set(handle)
     }
@@ -54,7 +55,8 @@ exports!(
     #[Health]
     fn cuGraphInstantiateWithFlags(sim: &mut Sim, executable: Ptr<Handle>, graph: Handle, _flags: u64) -> Result {
         let copy = sim.graphs.get(&graph).map(|graph| Graph::new(graph.context, graph.nodes.clone()));
-        let (copy, handle) = (copy.ok_or_else(|| sim.stale("graph", graph))?, new_handle());
+        let copy = copy.ok_or_else(|| sim.stale("graph", graph))?;
+        let handle = new_handle();
         executable.set(handle).map(|()| _ = sim.executables.insert(handle, copy))
     }
 

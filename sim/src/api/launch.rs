@@ -100,7 +100,9 @@ fn launch(sim: &mut Sim, request: Request) -> Result {
     let streams_context = sim.streams[&stream].context;
     let function = function_in(sim, streams_context, request.function)?;
     let function = find_function(sim, function)?;
-    let (module, kernel, max_shared) = (function.module, function.kernel.clone(), function.max_dynamic_shared);
+    let module = function.module;
+    let kernel = function.kernel.clone();
+    let max_shared = function.max_dynamic_shared;
     let Module { context, data: code, .. } = sim.modules[&module];
     if context != streams_context {
         return Err(INVALID_HANDLE);

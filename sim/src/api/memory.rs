@@ -120,7 +120,8 @@ exports!(
             return Err(super::refusal::unsupported("a pool of that kind"));
         };
         require_pools()?;
-        let (device, handle) = (sim.device(device)?, new_handle());
+        let device = sim.device(device)?;
+        let handle = new_handle();
         pool.set(handle).map(|()| _ = sim.pools.insert(handle, device))
     }
 
@@ -176,7 +177,8 @@ exports!(
 
     #[NoCapture]
     fn cuMemAllocFromPoolAsync(sim: &mut Sim, address: Ptr<u64>, size: usize, pool: Handle, stream: Handle) -> Result {
-        let (device, resolved) = (pool_device(sim, pool)?, sim.resolve(stream)?);
+        let device = pool_device(sim, pool)?;
+        let resolved = sim.resolve(stream)?;
         if sim.context(sim.streams[&resolved].context)?.device != device {
             return Err(super::refusal::unsupported("a pool on another device than its stream"));
         }

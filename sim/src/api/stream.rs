@@ -18,7 +18,8 @@ fn elapsed(sim: &mut Sim, milliseconds: Ptr<f32>, start: Handle, end: Handle) ->
         let event = sim.uncaptured_event(handle)?;
         event.time.filter(|_| event.timing).ok_or(INVALID_HANDLE)?.get().copied().ok_or(NOT_READY)
     };
-    let (start, end) = (time(start)?, time(end)?);
+    let start = time(start)?;
+    let end = time(end)?;
     milliseconds.set(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1000.0)
 }
 

@@ -51,7 +51,8 @@ impl Machine {
 
     /// For a call that a graph could not repeat. Whose captures forbid it depends on their modes and this thread's.
     pub(crate) fn forbid_during_capture(&mut self) -> Result {
-        let (own_mode, thread) = (THREAD_MODE.get(), thread_number());
+        let own_mode = THREAD_MODE.get();
+        let thread = thread_number();
         self.spoil_all(|_, capture| match own_mode {
             RELAXED => false,
             _ if capture.thread == thread => capture.mode != RELAXED,
@@ -74,7 +75,8 @@ impl Machine {
     }
 
     pub(crate) fn begin_capture(&mut self, origin: Handle, mode: u32) -> Result {
-        let (stream, id) = (self.stream_mut(origin), new_handle());
+        let stream = self.stream_mut(origin);
+        let id = new_handle();
         if stream.role == Role::Legacy {
             return Err(STREAM_CAPTURE_UNSUPPORTED);
         }
@@ -109,8 +111,8 @@ impl Machine {
     }
 
     pub(crate) fn end_capture(&mut self, origin: Handle) -> Result<Graph> {
-        let (context, place) =
-            (self.streams[&origin].context, self.streams[&origin].capture.clone().ok_or(ILLEGAL_STATE)?);
+        let context = self.streams[&origin].context;
+        let place = self.streams[&origin].capture.clone().ok_or(ILLEGAL_STATE)?;
         let Some(capture) = self.captures.remove(&origin) else {
             return Err(self.spoil(&place, STREAM_CAPTURE_UNMATCHED));
         };

@@ -72,7 +72,8 @@ impl Sim {
             self.streams.iter().filter(|(_, stream)| stream.context == handle).map(|(key, _)| *key).collect();
         streams.into_iter().for_each(|stream| self.destroy_stream(stream));
         // Another thread may open a primary context again during the wait, and what it makes must survive.
-        let (newest, regions) = (new_handle(), self.memory.owned_by(handle));
+        let newest = new_handle();
+        let regions = self.memory.owned_by(handle);
         let all = self.all_work(handle);
         _ = self.synchronize(&all);
 

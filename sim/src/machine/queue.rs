@@ -164,7 +164,8 @@ impl Sim {
 }
 
 fn serve(index: usize) {
-    let (mut sim, mut last_active) = (Sim::lock(), Instant::now());
+    let mut sim = Sim::lock();
+    let mut last_active = Instant::now();
     let wake = sim.queues[index].wake.clone();
     loop {
         let queue = &sim.queues[index];
@@ -176,7 +177,8 @@ fn serve(index: usize) {
             sim.wait(&wake, PATIENCE);
             continue;
         };
-        let (early, mut touches) = (DELAY.saturating_sub(next.enqueued.elapsed()), Touches::default());
+        let early = DELAY.saturating_sub(next.enqueued.elapsed());
+        let mut touches = Touches::default();
         if sim.fault.is_some() {
             sim.finish(index, touches, Ok(()));
         } else if queue.held || !early.is_zero() {

@@ -41,7 +41,8 @@ pub(crate) struct Event {
 
 impl Machine {
     pub(crate) fn create_stream(&mut self, role: Role, priority: i32) -> Result<Handle> {
-        let (handle, context) = (new_handle(), self.current()?);
+        let handle = new_handle();
+        let context = self.current()?;
         let queue = self.claim_queue(context, handle);
         self.streams.insert(handle, Stream { context, role, priority, queue, clock: Clock::default(), capture: None });
         Ok(handle)
@@ -73,7 +74,8 @@ impl Machine {
     /// that forgets to switch will also allocate in the wrong place.
     pub(crate) fn resolve_for_work(&mut self, handle: Handle) -> Result<Handle> {
         let handle = self.resolve(handle)?;
-        let (own, current) = (self.streams[&handle].context, self.top());
+        let own = self.streams[&handle].context;
+        let current = self.top();
         if own != current {
             self.violate(format!(
                 "wrong context: work went to stream {handle:#x} of context {own:#x}, with {current:#x} current"
@@ -125,7 +127,8 @@ impl Machine {
     }
 
     pub(crate) fn create_event(&mut self, timing: bool) -> Result<Handle> {
-        let (handle, context) = (new_handle(), self.current()?);
+        let handle = new_handle();
+        let context = self.current()?;
         self.events.insert(handle, Event { context, timing, ..Event::default() });
         Ok(handle)
     }

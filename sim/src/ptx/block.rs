@@ -76,7 +76,8 @@ impl Block<'_> {
         size: usize,
         access: Access,
     ) -> Result<*mut u8, Fault> {
-        let (window, offset) = (address >> 56 << 56, address << 8 >> 8);
+        let window = address >> 56 << 56;
+        let offset = address << 8 >> 8;
         let frame = self.local.len() / self.size;
         let (name, memory, start) = match window {
             SHARED if offset >= DYNAMIC => ("dynamic shared", &mut self.dynamic[..], offset - DYNAMIC),

@@ -79,7 +79,8 @@ pub(super) fn module<'a>(source: &'a Source<'a>, base: u64) -> Result<Module, Re
 fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Kernel, Refusal> {
     let max_threads = function.max_threads.min(1024) as u32;
     let mut kernel = Kernel { name: function.name.into(), max_threads, columns: 1, ..Kernel::default() };
-    let (mut scope, mut end) = (Scope::default(), 0);
+    let mut scope = Scope::default();
+    let mut end = 0;
     for formal in &function.formals {
         let offset = place(&mut end, formal, MAX_PARAMETER_BYTES, "parameters")?;
         kernel.parameters.push((offset as usize, formal.bytes));
@@ -285,7 +286,8 @@ impl<'a> Lowering<'a, '_> {
             return Err(format!("{} is not a table", quote(table)));
         };
         self.linker.spend(labels.len())?;
-        let (index, chosen) = (self.source(index, Type::U32)?, self.column()?);
+        let index = self.source(index, Type::U32)?;
+        let chosen = self.column()?;
         for (case, name) in (0..).zip(labels) {
             self.act(block::map(chosen, [index], move |[index]| (index as u32 == case).into()));
             let flow = Flow::Branch(self.label(name)?);
@@ -386,7 +388,8 @@ impl<'a> Lowering<'a, '_> {
         match *operand {
             Operand::Number(literal) => self.constant(literal.as_type(wanted)),
             Operand::Not(name) => {
-                let (plain, negated) = (self.register(name)?, self.column()?);
+                let plain = self.register(name)?;
+                let negated = self.column()?;
                 self.act(block::map(negated, [plain], |[value]| !value));
                 Ok(negated)
             }

@@ -135,7 +135,8 @@ impl Format {
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::BF16 => f32::from_bits((bits as u32) << 16).into(),
             _ => {
-                let (exponent, fraction) = ((bits >> 10 & 31) as i32, (bits & 1023) as f64);
+                let exponent = (bits >> 10 & 31) as i32;
+                let fraction = (bits & 1023) as f64;
                 let size = match exponent {
                     0 => fraction * 2f64.powi(-24),
                     31 if fraction == 0.0 => f64::INFINITY,

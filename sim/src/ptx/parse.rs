@@ -84,7 +84,8 @@ pub(super) struct Source<'a> {
 }
 
 pub(super) fn module(text: &str) -> Result<Source<'_>, Refusal> {
-    let (mut lexer, mut source) = (Lexer::new(text), Source::default());
+    let mut lexer = Lexer::new(text);
+    let mut source = Source::default();
     lexer.expect(".version")?;
     lexer.word()?;
     loop {
@@ -136,7 +137,9 @@ fn function<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Function<'a>>, Refusal> 
         if lexer.eat("(") { list(lexer, ")", formal) } else { Ok(Vec::new()) }
     };
     let is_kernel = lexer.next() == ".entry";
-    let (mut all, name, mut max_threads) = (formals(lexer)?, lexer.word()?, 1024);
+    let mut all = formals(lexer)?;
+    let name = lexer.word()?;
+    let mut max_threads = 1024;
     all.extend(formals(lexer)?);
     loop {
         match lexer.next() {
@@ -241,7 +244,8 @@ fn block<'a>(lexer: &mut Lexer<'a>, depth: usize) -> Result<Vec<Statement<'a>>, 
 }
 
 fn statement<'a>(lexer: &mut Lexer<'a>) -> Result<Statement<'a>, Refusal> {
-    let (line, mut guard) = (lexer.line, None);
+    let line = lexer.line;
+    let mut guard = None;
     if lexer.eat("@") {
         let wanted = !lexer.eat("!");
         guard = Some((lexer.word()?, wanted));

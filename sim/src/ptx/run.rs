@@ -222,13 +222,15 @@ impl<'a> Schedule<'a> {
     /// Takes a group up to its next change of flow, or to where another group stands.
     fn advance(&mut self, block: &mut Block, mut step: usize, threads: Vec<usize>) -> Result<(), Fault> {
         let meeting = self.ready.0.keys().next().copied();
-        let (mut taking, mut skipping) = (Vec::new(), Vec::new());
+        let mut taking = Vec::new();
+        let mut skipping = Vec::new();
         let flow = loop {
             if Some(step) == meeting {
                 self.ready.add(step, threads);
                 return Ok(());
             }
-            let (guard, flow) = (self.kernel.steps[step].guard, &self.kernel.steps[step].flow);
+            let guard = self.kernel.steps[step].guard;
+            let flow = &self.kernel.steps[step].flow;
             if let Some((column, wanted)) = guard {
                 (taking, skipping) =
                     threads.iter().partition(|&&thread| (block.get(column, thread) & 1 == 1) == wanted);

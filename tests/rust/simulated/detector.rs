@@ -80,7 +80,8 @@ fn a_kernel_that_runs_past_its_buffer_faults_and_is_named() {
     alone(&[], || {
         driver();
         let context = Context::primary(0)?;
-        let (kernels, buffer) = (Kernels::load(&context)?, context.alloc(16)?);
+        let kernels = Kernels::load(&context)?;
+        let buffer = context.alloc(16)?;
         // SAFETY: the simulator stops it at the end of the buffer.
         unsafe { kernels.add.launch(1, 5, &args![&buffer, &buffer, 1, 5]) }?;
         refused!(context.synchronize(), Fatal, "kernel `add`", "past the end of an allocation of 16 bytes");

@@ -18,7 +18,8 @@ fn the_simulator_answers_as_an_h100_does() {
 #[test]
 fn nested_guards_of_two_devices() {
     scenario(|first| {
-        let (second, outer) = (Context::primary(1)?, device(Some(0))?);
+        let second = Context::primary(1)?;
+        let outer = device(Some(0))?;
         assert_eq!(device(Some(1)).map(|_inside| current())?, second.handle()?);
         assert_eq!(current(), first.handle()?);
         drop(outer);
@@ -29,9 +30,11 @@ fn nested_guards_of_two_devices() {
 #[test]
 fn staying_on_one_stream_costs_no_extra_driver_call() {
     scenario(|context| {
-        let (simulator, kernels, buffer) = (Simulator::new()?, Kernels::load(context)?, context.alloc(4)?);
-        let (_inside, names) =
-            (context.enter()?, ["cuEventRecord", "cuStreamWaitEvent", "cuCtxPushCurrent_v2", "cuLaunchKernel"]);
+        let simulator = Simulator::new()?;
+        let kernels = Kernels::load(context)?;
+        let buffer = context.alloc(4)?;
+        let _inside = context.enter()?;
+        let names = ["cuEventRecord", "cuStreamWaitEvent", "cuCtxPushCurrent_v2", "cuLaunchKernel"];
         drain()?;
         let before = names.map(|name| simulator.call_count(name).unwrap());
         (0..100).try_for_each(|_| kernels.add(&buffer, &buffer, 1))?;
@@ -60,8 +63,10 @@ fn a_full_device_takes_back_what_was_dropped() {
 #[test]
 fn a_failure_in_a_destructor_is_counted_and_tried_again() {
     let failures = scenario_with_failures(|context| {
-        let (simulator, event) = (Simulator::new()?, context.event(false)?);
-        let (errors, events) = (stats().destructor_errors, simulator.counts().events);
+        let simulator = Simulator::new()?;
+        let event = context.event(false)?;
+        let errors = stats().destructor_errors;
+        let events = simulator.counts().events;
         simulator.fail_call("cuEventDestroy_v2", 1, 999)?;
         drop(event);
         drain()?;

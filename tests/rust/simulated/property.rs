@@ -25,7 +25,8 @@ impl World {
     fn new(ordered: bool) -> Outcome<Self> {
         let mut world = Self { contexts: Vec::new(), slots: Vec::new(), foreign: ForeignContext::new(), ordered };
         for context in [Context::primary(0)?, Context::create(0)?, Context::primary(1)?] {
-            let (kernels, stream) = (Arc::new(Kernels::load(&context)?), context.stream(0)?);
+            let kernels = Arc::new(Kernels::load(&context)?);
+            let stream = context.stream(0)?;
             let pipeline = kernels.pipeline(Pipeline::builder(&context).lanes(2))?;
             world.contexts.push((context, kernels, stream, pipeline));
         }
@@ -62,8 +63,8 @@ impl World {
             [first, random.usize(first + 1..self.slots.len())].map(|index| self.slots[index].lock().unwrap());
         random.shuffle(&mut pair);
         let [target, source] = &mut pair;
-        let ((context, kernels, common, pipeline), value) =
-            (&self.contexts[target.home], random.i32(..1000).max(-1000));
+        let (context, kernels, common, pipeline) = &self.contexts[target.home];
+        let value = random.i32(..1000).max(-1000);
 
         let borrowed = (random.u8(..8) == 0).then(|| foreign_stream(context)).transpose()?;
         let stream = match (&borrowed, random.u8(..4)) {
@@ -73,7 +74,8 @@ impl World {
             (None, _) => context.thread_stream(random.usize(..2))?,
         };
         let scope = stream.make_current()?;
-        let (to, from) = (self.view(target)?, self.view(source)?.readonly()?);
+        let to = self.view(target)?;
+        let from = self.view(source)?.readonly()?;
         match random.u8(..9) {
             0 => **target = self.slot(random.usize(..3), value)?,
             1 => {
@@ -92,7 +94,8 @@ impl World {
                 target.model = source.model.clone();
             }
             5 => {
-                let (address, raw) = (to.address()?, stream.handle()?);
+                let address = to.address()?;
+                let raw = stream.handle()?;
                 to.use_on(&stream)?;
                 inside(context.handle()?, || cu!(driver(), must cuMemsetD32Async(address, value as u32, LENGTH, raw)));
                 if borrowed.is_some() {

@@ -7,9 +7,13 @@ const INJECTED: i32 = 999;
 /// Gives how many captures failed, since such a request is still served.
 fn representative_run() -> Result<usize> {
     let context = Context::create(1)?;
-    let (_inside, kernels) = (context.enter()?, Arc::new(Kernels::load(&context)?));
-    let (buffer, pinned, event) = (context.upload(&[1, 2])?, context.alloc_pinned(8)?, context.event(false)?);
-    let (stream, mut out) = (context.stream(-1)?, [0; 2]);
+    let _inside = context.enter()?;
+    let kernels = Arc::new(Kernels::load(&context)?);
+    let buffer = context.upload(&[1, 2])?;
+    let pinned = context.alloc_pinned(8)?;
+    let event = context.event(false)?;
+    let stream = context.stream(-1)?;
+    let mut out = [0; 2];
     stream.enter().and_then(|_inside| kernels.add(&buffer, &buffer, 1).and_then(|()| event.record()))?;
     buffer.use_on(&stream).and_then(|()| stream.handle())?;
     buffer.copy_to_pinned(&pinned).and_then(|()| pinned.read(&mut out))?;
@@ -28,16 +32,21 @@ fn representative_run() -> Result<usize> {
 #[test]
 fn every_failed_call_gives_a_typed_error_and_leaks_nothing() {
     scenario_with_failures(|_| {
-        let (simulator, foreign) = (Simulator::new()?, ForeignContext::new());
-        let (objects, held) = (live_objects(), simulator.counts());
-        let (mut nth, mut errors, mut misses) = (0, 0, 0);
+        let simulator = Simulator::new()?;
+        let foreign = ForeignContext::new();
+        let objects = live_objects();
+        let held = simulator.counts();
+        let mut nth = 0;
+        let mut errors = 0;
+        let mut misses = 0;
         // The background threads' polls make the count of calls vary a little, so one miss is not yet the end.
         while misses < 20 {
             nth += 1;
             let noted = stats().destructor_errors;
             push(foreign.0);
             simulator.fail_call("", nth, INJECTED)?;
-            let (outcome, left) = (representative_run(), live_objects());
+            let outcome = representative_run();
+            let left = live_objects();
             let missed = simulator.clear_failures();
             assert_eq!([pop(), current()], [foreign.0, 0], "call {nth}: {outcome:?}");
             assert_eq!((left, simulator.counts()), (objects, held.clone()), "call {nth}: {outcome:?}");

@@ -30,7 +30,8 @@ pub fn pop() -> usize {
 
 /// The flags of a device's primary context, and whether it is active.
 pub fn primary_state(device: i32) -> (u32, bool) {
-    let (mut flags, mut active) = (0, 0);
+    let mut flags = 0;
+    let mut active = 0;
     cu!(driver(), must cuDevicePrimaryCtxGetState(device, &mut flags, &mut active));
     (flags, active != 0)
 }

@@ -23,7 +23,8 @@ pub fn ragged_with(
     let sum = kernels.module.kernel("segment_sum")?;
     options.build(move |lane| {
         before(lane)?;
-        let (inputs, outputs) = (lane.inputs()?, lane.outputs()?);
+        let inputs = lane.inputs()?;
+        let outputs = lane.outputs()?;
         kernels.add(&inputs[0], &outputs[0], 10)?;
         let offsets = lane.offsets()?.expect("it packs");
         // SAFETY: the offsets lie within the input, and the output has an int for each slot.

@@ -217,7 +217,8 @@ pub fn function(interface: &Interface, call: &Call, owner: Option<&str>) -> Resu
 
 pub fn constructor(interface: &Interface, call: &Call) -> Result<String> {
     let parameters = parameters(interface, call)?;
-    let head = format!("{}{}constructor({})", kdoc(&call.doc), overloads_for_java(call, &parameters), declared(&parameters));
+    let head =
+        format!("{}{}constructor({})", kdoc(&call.doc), overloads_for_java(call, &parameters), declared(&parameters));
     let making = format!("this(RawHandle({}))", raw_call(interface, call));
     let Some((body, others)) = parameters.split_last().filter(|(last, _)| is_body(&last.input.ty)) else {
         return Ok(format!("{head} : {making}\n"));

@@ -70,7 +70,10 @@ fn kdoc(doc: &str) -> String {
     match doc.lines().count() {
         0 => String::new(),
         1 => format!("/** {doc} */\n"),
-        _ => format!("/**\n{} */\n", doc.lines().map(|line| format!(" * {line}").trim_end().to_owned() + "\n").collect::<String>()),
+        _ => format!(
+            "/**\n{} */\n",
+            doc.lines().map(|line| format!(" * {line}").trim_end().to_owned() + "\n").collect::<String>()
+        ),
     }
 }
 

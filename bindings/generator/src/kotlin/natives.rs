@@ -51,7 +51,8 @@ pub fn functions(interface: &Interface) -> String {
     );
     body.extend(interface.calls().map(external));
     for name in interface.objects.keys() {
-        body += &format!("external fun {}(handle: Long, callStatus: Pointer): Long\n", clone_fn_symbol_name(CRATE, name));
+        body +=
+            &format!("external fun {}(handle: Long, callStatus: Pointer): Long\n", clone_fn_symbol_name(CRATE, name));
         body += &format!("external fun {}(handle: Long, callStatus: Pointer)\n", free_fn_symbol_name(CRATE, name));
     }
     for name in interface.callbacks.keys() {
@@ -69,7 +70,8 @@ pub fn functions(interface: &Interface) -> String {
     start += "forwardLogs()";
 
     let count = |call: &Call, abi| call.inputs.iter().filter(|input| Abi::of_input(input) == abi).count();
-    let most_structs = interface.calls().map(|call| count(call, Abi::Buffer).max(count(call, Abi::BorrowedBytes))).max();
+    let most_structs =
+        interface.calls().map(|call| count(call, Abi::Buffer).max(count(call, Abi::BorrowedBytes))).max();
     format!(
         "\n/** The most structs of one type that a call takes. See Note [Structs]. */\n\
          internal const val STRUCTS_PER_CALL = {}\n\n{}",
@@ -98,7 +100,10 @@ pub fn callback_table(interface: &Interface, name: &str, callback: &Object) -> S
         }
         let method = format!("{name}{}", call.name.to_upper_camel_case());
         text += &format!("\ninternal interface {method}Callback : Callback {{ {signature} }}\n\n");
-        text += &block(&format!("private object {method} : {method}Callback"), &block(&format!("override {signature}"), &work));
+        text += &block(
+            &format!("private object {method} : {method}Callback"),
+            &block(&format!("override {signature}"), &work),
+        );
         objects.push(method);
     }
     text + &format!("\ninternal object {name}Table : CallbackTable<{name}>({})\n", objects.join(", "))

@@ -98,7 +98,9 @@ pub fn read(interface: &Interface, ty: &Type) -> String {
         Type::Object { .. } => lift(interface, ty, "readLong()"),
         Type::Optional { inner_type } => format!("readOptional {{ {} }}", item(inner_type)),
         Type::Sequence { inner_type } => format!("readList {{ {} }}", item(inner_type)),
-        Type::Map { key_type, value_type } => format!("readList {{ {} to {} }}.toMap()", item(key_type), item(value_type)),
+        Type::Map { key_type, value_type } => {
+            format!("readList {{ {} to {} }}.toMap()", item(key_type), item(value_type))
+        }
         _ => format!("read{}()", spell(interface, ty)),
     }
 }

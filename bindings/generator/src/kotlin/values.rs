@@ -28,7 +28,8 @@ pub fn record(interface: &Interface, record: &RecordMetadata) -> Result<String> 
     let constructor = if rule.kotlin_report {
         " internal constructor"
     } else if rule.kotlin_builder {
-        let builder = format!("/** For Java, which has no named arguments. */\n@JvmStatic fun builder() = {name}Builder()");
+        let builder =
+            format!("/** For Java, which has no named arguments. */\n@JvmStatic fun builder() = {name}Builder()");
         members += &block("companion object", &builder);
         ""
     } else if record.fields.iter().any(|field| field.default.is_some()) {
@@ -77,7 +78,10 @@ fn reads(interface: &Interface, fields: &[FieldMetadata]) -> String {
 }
 
 fn writes(interface: &Interface, fields: &[FieldMetadata]) -> String {
-    fields.iter().map(|field| types::write(interface, &field.ty, &format!("value.{}", ident(&field.name))) + "\n").collect()
+    fields
+        .iter()
+        .map(|field| types::write(interface, &field.ty, &format!("value.{}", ident(&field.name))) + "\n")
+        .collect()
 }
 
 fn wire(name: &str, read: &str, write: &str) -> String {
@@ -107,7 +111,8 @@ pub fn enumeration_wire(interface: &Interface, item: &EnumMetadata) -> String {
         } else {
             format!("{number} -> {case}({})\n", reads(interface, &variant.fields))
         };
-        write += &block(&format!("is {case} ->"), &format!("writeInt({number})\n{}", writes(interface, &variant.fields)));
+        write +=
+            &block(&format!("is {case} ->"), &format!("writeInt({number})\n{}", writes(interface, &variant.fields)));
     }
     read += "else -> error(\"the library has a variant that this jar lacks\")";
     wire(&name, &block("when (readInt())", &read), &block("when (value)", &write))

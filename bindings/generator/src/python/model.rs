@@ -7,8 +7,8 @@ use uniffi_meta::{
     EnumMetadata, EnumShape, FnParamMetadata, Metadata, PassBy, RecordMetadata, Type, UniffiTraitMetadata,
 };
 
-use crate::rules::{self, Rules};
 use super::types;
+use crate::rules::{self, Rules};
 
 #[derive(Default)]
 pub struct Model {

@@ -54,9 +54,11 @@ pub fn module(model: &Model, values: &str) -> Result<String> {
 
 fn error_class(model: &Model) -> Option<TokenStream> {
     let (base, variants) = model.errors.split_first()?;
-    let (ty, base) = (ident(&base.name), &base.name);
+    let ty = ident(&base.name);
+    let base = &base.name;
     let arms = variants.iter().map(|error| {
-        let (variant, class) = (error.variant.as_deref().map(ident), &error.name);
+        let variant = error.variant.as_deref().map(ident);
+        let class = &error.name;
         quote!(sdk::#ty::#variant { .. } => #class,)
     });
     Some(quote! {
@@ -80,7 +82,8 @@ fn conversions(ty: TokenStream, from_py: impl Into<Option<TokenStream>>, to_py: 
 }
 
 fn enumeration(item: &EnumMetadata) -> TokenStream {
-    let (name, ty) = (&item.name, ident(&item.name));
+    let name = &item.name;
+    let ty = ident(&item.name);
     let variants: Vec<_> = item.variants.iter().map(|variant| ident(&variant.name)).collect();
     let spellings: Vec<_> = item.variants.iter().map(|variant| variant.name.to_snake_case()).collect();
     let from_py = quote!(values::variant(value, #name, [#((#spellings, Self::#variants)),*]));
@@ -93,7 +96,8 @@ fn enumeration(item: &EnumMetadata) -> TokenStream {
 
 /// A record that is only ever returned may be `#[non_exhaustive]`, so nothing is generated that would build one.
 fn record(item: &RecordMetadata, is_passed_in: bool) -> TokenStream {
-    let (name, ty) = (&item.name, ident(&item.name));
+    let name = &item.name;
+    let ty = ident(&item.name);
     let names = item.fields.iter().map(|field| &field.name);
     let fields: Vec<_> = item.fields.iter().map(|field| ident(&field.name)).collect();
     let from_py = is_passed_in.then(|| quote!(Ok(Self { #(#fields: values::field(value, #name, #names)?),* })));
@@ -101,7 +105,8 @@ fn record(item: &RecordMetadata, is_passed_in: bool) -> TokenStream {
 }
 
 fn callback(call: &Call) -> Result<TokenStream> {
-    let (owner, method) = (call.owner.as_deref().map(ident), ident(&call.rust_name));
+    let owner = call.owner.as_deref().map(ident);
+    let method = ident(&call.rust_name);
     let error = call.throws.as_ref().and_then(Type::name).map(ident);
     let names: Vec<_> = call.inputs.iter().map(|input| ident(&input.name)).collect();
     let types = call.inputs.iter().map(|input| types::rust(&input.ty)).collect::<Result<Vec<_>>>()?;
@@ -192,7 +197,9 @@ fn function(call: &Call, class: Option<&str>) -> Result<TokenStream> {
         Kind::Property => (quote!(#[getter]), Some(quote!(&self,))),
     };
     let output = if call.kind == Kind::New { quote!(Self) } else { quote!(Bound<'py, PyAny>) };
-    let (doc, name, body) = (&call.doc, ident(&call.name), body(call, &passed));
+    let doc = &call.doc;
+    let name = ident(&call.name);
+    let body = body(call, &passed);
     Ok(quote! {
         #[doc = #doc]
         #attributes
@@ -205,7 +212,8 @@ fn function(call: &Call, class: Option<&str>) -> Result<TokenStream> {
 
 /// The statement that reads an argument, and the expression that passes it on.
 fn argument(input: &FnParamMetadata, label: &str) -> Result<(TokenStream, TokenStream)> {
-    let (name, place) = (ident(&input.name), format!("{label}: `{}`", input.name));
+    let name = ident(&input.name);
+    let place = format!("{label}: `{}`", input.name);
     let mutable = (input.ty == Type::Bytes).then(|| quote!(mut));
     let (ty, passed) = match (&input.ty, &input.pass_by) {
         // SAFETY: a call that writes an array takes no other, which `Call::check` has seen to.
@@ -226,7 +234,8 @@ fn argument(input: &FnParamMetadata, label: &str) -> Result<(TokenStream, TokenS
 
 /// Calls the SDK and converts its result.
 fn body(call: &Call, passed: &[TokenStream]) -> TokenStream {
-    let (owner, name) = (call.owner.as_deref().map(ident), ident(&call.rust_name));
+    let owner = call.owner.as_deref().map(ident);
+    let name = ident(&call.rust_name);
     let (prepare, callee) = match (call.kind, &owner) {
         (Kind::Method | Kind::Property, _) if call.is_async => {
             (quote!(let this = self.inner.clone();), quote!(this.#name))

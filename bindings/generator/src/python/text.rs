@@ -38,7 +38,8 @@ fn enumeration(item: &EnumMetadata) -> String {
 fn record(item: &RecordMetadata) -> Result<String> {
     let mut body = String::new();
     for field in &item.fields {
-        let (ty, default) = (types::python(&field.ty, Place::Field)?, assigned(&field.default)?);
+        let ty = types::python(&field.ty, Place::Field)?;
+        let default = assigned(&field.default)?;
         body += &format!("{}: {ty}{default}\n", field.name);
         body += &docstring(field.docstring.as_deref().unwrap_or_default());
     }
@@ -68,7 +69,9 @@ pub fn stubs(model: &Model, values: &str, idioms: &str) -> Result<String> {
 
 /// Separates the hand-written members of generated classes from the rest of the hand-written stubs.
 fn split_idioms<'a>(model: &Model, idioms: &'a str) -> (String, BTreeMap<&'a str, String>) {
-    let (mut rest, mut members, mut inside) = (String::new(), BTreeMap::<_, String>::new(), None);
+    let mut rest = String::new();
+    let mut members = BTreeMap::<_, String>::new();
+    let mut inside = None;
     for line in idioms.split_inclusive('\n') {
         if !line.starts_with([' ', '\n']) {
             let class = line.strip_prefix("class ").and_then(|line| line.strip_suffix(":\n"));
@@ -106,7 +109,8 @@ fn function(call: &Call) -> Result<String> {
     let spell = || {
         let mut inputs = Vec::from_iter(receiver.map(str::to_owned));
         for input in &call.inputs {
-            let (ty, default) = (types::python(&input.ty, Place::Argument)?, assigned(&input.default)?);
+            let ty = types::python(&input.ty, Place::Argument)?;
+            let default = assigned(&input.default)?;
             inputs.push(format!("{}: {ty}{default}", input.name));
         }
         let output = call.output.as_ref().map_or(Ok("None".to_owned()), |ty| types::python(ty, place))?;

@@ -85,7 +85,8 @@ pub fn default(value: &DefaultValueMetadata) -> Result<(TokenStream, String)> {
         LiteralMetadata::Int(value, ..) => number(Literal::i64_unsuffixed(*value)),
         LiteralMetadata::Float(text, _) => number(Literal::f64_unsuffixed(text.parse()?)),
         LiteralMetadata::Enum(variant, ty) => {
-            let (path, name) = (rust(ty)?, ident(variant));
+            let path = rust(ty)?;
+            let name = ident(variant);
             (quote!(#path::#name), format!("{}.{}", python(ty, Place::Field)?, variant.to_shouty_snake_case()))
         }
         LiteralMetadata::EmptySequence => (quote!(Vec::new()), "()".to_owned()),

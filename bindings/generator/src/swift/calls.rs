@@ -65,8 +65,8 @@ fn raw_call(interface: &Interface, call: &Call, receiver: &str) -> String {
     let symbol = &call.symbol;
     let keep = if call.output.is_some() { "let raw = " } else { "" };
     if call.is_async {
-        let [poll, complete, cancel, free] =
-            ["poll", "complete", "cancel", "free"].map(|verb| format!("{verb}: Functions.{}", call.result().future_function(verb)));
+        let [poll, complete, cancel, free] = ["poll", "complete", "cancel", "free"]
+            .map(|verb| format!("{verb}: Functions.{}", call.result().future_function(verb)));
         statements += &format!("let future = Functions.{symbol}({})\n", arguments.join(", "));
         return statements + &format!("{keep}try await awaitFuture(future, {poll}, {complete}, {cancel}, {free})\n");
     }
@@ -79,13 +79,17 @@ pub fn member(interface: &Interface, call: &Call, owner: Option<&str>) -> Result
     let access = if call.rule.plumbing { "" } else { access(interface, class) };
     let head = format!("{}{access}", doc(&call.doc));
     let (name, labels) = name_and_labels(call)?;
-    let parameters = call.parameters().into_iter().zip(&labels).map(|(input, label)| parameter(interface, call, input, label));
+    let parameters =
+        call.parameters().into_iter().zip(&labels).map(|(input, label)| parameter(interface, call, input, label));
     let parameters = parameters.collect::<Result<Vec<_>>>()?.join(", ");
     let effects = format!("{}{}", if call.is_async { " async" } else { "" }, if call.throws { " throws" } else { "" });
 
     let mut body = raw_call(interface, call, if call.role == Role::Equals { "this" } else { "self" });
     if name == "init" {
-        return Ok(block(&format!("{head}convenience init({parameters}){effects}"), &(body + "self.init(rustHandle: raw)")));
+        return Ok(block(
+            &format!("{head}convenience init({parameters}){effects}"),
+            &(body + "self.init(rustHandle: raw)"),
+        ));
     }
     if call.role == Role::Hash {
         return Ok(block(&format!("{head}func hash(into hasher: inout Hasher)"), &(body + "hasher.combine(raw)")));
@@ -100,7 +104,9 @@ pub fn member(interface: &Interface, call: &Call, owner: Option<&str>) -> Result
         Role::Describe => block(&format!("{head}var debugDescription: String"), &body),
         Role::Equals => block(&format!("{head}static func == (this: {class}, other: {class}) -> Bool"), &body),
         Role::Constructor => block(&format!("{head}static func {name}({parameters}){effects}{returns}"), &body),
-        _ if call.rule.property => block(&format!("{head}var {name}: {result}"), &block(&format!("get{effects}"), &body)),
+        _ if call.rule.property => {
+            block(&format!("{head}var {name}: {result}"), &block(&format!("get{effects}"), &body))
+        }
         _ => block(&format!("{head}func {name}({parameters}){effects}{returns}"), &body),
     })
 }

@@ -60,7 +60,8 @@ func cloneHandle() -> UInt64 {{ callInfallibly {{ Functions.{clone}(rustHandle, 
         members.push(calls::member(interface, call, Some(name))?);
     }
     let mut protocols = vec!["@unchecked Sendable"];
-    let traits = [(Role::Equals, "Equatable"), (Role::Hash, "Hashable"), (Role::Describe, "CustomDebugStringConvertible")];
+    let traits =
+        [(Role::Equals, "Equatable"), (Role::Hash, "Hashable"), (Role::Describe, "CustomDebugStringConvertible")];
     for (role, protocol) in traits {
         if object.calls.iter().any(|call| call.role == role) {
             protocols.push(protocol);

@@ -73,10 +73,12 @@ pub fn callback(interface: &Interface, name: &str, callback: &Object) -> String 
     let mut entries = Vec::new();
     for call in &callback.calls {
         let method = ident(&call.name);
-        let declare = |input: &FnParamMetadata| format!("{}: {}", ident(&input.name), types::spell(interface, &input.ty));
+        let declare =
+            |input: &FnParamMetadata| format!("{}: {}", ident(&input.name), types::spell(interface, &input.ty));
         let throws = if call.throws { " throws" } else { "" };
         let result = call.output.as_ref().map_or("Void".into(), |ty| types::spell(interface, ty));
-        requirements += &format!("func {method}({}){throws} -> {result}\n", comma_separated(call.inputs.iter().map(declare)));
+        requirements +=
+            &format!("func {method}({}){throws} -> {result}\n", comma_separated(call.inputs.iter().map(declare)));
 
         let pass = |input: &FnParamMetadata| {
             let name = ident(&input.name);
@@ -93,7 +95,8 @@ pub fn callback(interface: &Interface, name: &str, callback: &Object) -> String 
             work = block("reportingFailure(to: callStatus)", &work);
         }
         let names: String = call.inputs.iter().map(|input| format!("{}, ", ident(&input.name))).collect();
-        let ty = format!("@convention(c) ({}, UnsafeMutableRawPointer?, CallStatus) -> Void", input_types(call).join(", "));
+        let ty =
+            format!("@convention(c) ({}, UnsafeMutableRawPointer?, CallStatus) -> Void", input_types(call).join(", "));
         table += &block(&format!("let {method}: {ty} ="), &format!("handle, {names}result, callStatus in\n{work}"));
         entries.push(format!("unsafeBitCast({method}, to: UnsafeRawPointer.self)"));
     }

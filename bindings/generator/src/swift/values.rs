@@ -12,12 +12,17 @@ fn declared(interface: &Interface, field: &FieldMetadata) -> String {
 }
 
 fn reads(interface: &Interface, fields: &[FieldMetadata]) -> String {
-    comma_separated(fields.iter().map(|field| format!("{}: {}", ident(&field.name), types::read(interface, &field.ty, "self"))))
+    comma_separated(
+        fields.iter().map(|field| format!("{}: {}", ident(&field.name), types::read(interface, &field.ty, "self"))),
+    )
 }
 
 /// `prefix` leads from the value to its fields.
 fn writes(interface: &Interface, fields: &[FieldMetadata], prefix: &str) -> String {
-    fields.iter().map(|field| types::write(interface, &field.ty, &format!("{prefix}{}", ident(&field.name))) + "\n").collect()
+    fields
+        .iter()
+        .map(|field| types::write(interface, &field.ty, &format!("{prefix}{}", ident(&field.name))) + "\n")
+        .collect()
 }
 
 fn reader(name: &str, body: &str) -> String {

@@ -10,11 +10,13 @@ pub(super) fn mov(op: &mut Op) -> Done {
     let piece = |count: usize| Type { class: Class::Unsigned, bits: kind.bits / count as u32 };
     match (parts(target), parts(source)) {
         ([target], [source]) => {
-            let (target, source) = (op.to.target(target)?, op.to.source(source, kind)?);
+            let target = op.to.target(target)?;
+            let source = op.to.source(source, kind)?;
             op.to.act(block::map(target, [source], |[value]| value));
         }
         ([target], sources @ ([_, _] | [_, _, _, _])) if kind.bits >= 16 => {
-            let (target, piece) = (op.to.target(target)?, piece(sources.len()));
+            let target = op.to.target(target)?;
+            let piece = piece(sources.len());
             let sources = sources.iter().map(|source| op.to.source(source, piece)).collect::<Result<Vec<_>, _>>()?;
             op.to.act(Box::new(move |block, threads| {
                 for &thread in threads {
@@ -25,7 +27,8 @@ pub(super) fn mov(op: &mut Op) -> Done {
             }));
         }
         (targets @ ([_, _] | [_, _, _, _]), [source]) if kind.bits >= 16 => {
-            let (source, width) = (op.to.source(source, kind)?, piece(targets.len()).bits);
+            let source = op.to.source(source, kind)?;
+            let width = piece(targets.len()).bits;
             for (index, target) in (0..).zip(targets).filter(|(_, target)| !matches!(target, Operand::Name("_", _))) {
                 let target = op.to.target(target)?;
                 op.to.act(block::map(target, [source], move |[whole]| whole >> (index * width)));
@@ -37,7 +40,8 @@ pub(super) fn mov(op: &mut Op) -> Done {
 }
 
 pub(super) fn cvt(op: &mut Op) -> Done {
-    let (to, from) = (op.kind()?, op.kind()?);
+    let to = op.kind()?;
+    let from = op.kind()?;
     let whole = op.rounding(["rni", "rzi", "rmi", "rpi"]);
     let mode = Mode::take(op, Format::F64);
     // `.ftz` concerns only the side that is f32.

@@ -103,7 +103,8 @@ pub(super) fn lower(op: &mut Op, kind: Type, format: Format) -> Done {
         "neg" => op.map(kind, each_half(kind, format, move |[a]| mode.flush(a) ^ format.sign())),
         "copysign" => op.map(kind, move |[sign, size]| sign & format.sign() | size & !format.sign()),
         "min" | "max" => {
-            let (least, keeps_nan) = (op.name == "min", op.has("NaN"));
+            let least = op.name == "min";
+            let keeps_nan = op.has("NaN");
             let choose = move |values: [u64; 2]| {
                 let [a, b] = values.map(|bits| mode.read(bits));
                 let first =

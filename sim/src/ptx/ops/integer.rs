@@ -3,7 +3,8 @@
 use super::{Class, Done, Op, Type};
 
 pub(super) fn lower(op: &mut Op, kind: Type) -> Done {
-    let (bits, value) = (u64::from(kind.bits), move |raw| kind.integer(raw));
+    let bits = u64::from(kind.bits);
+    let value = move |raw| kind.integer(raw);
     let unsigned = move |raw| Type { class: Class::Unsigned, ..kind }.extend(raw);
     if op.has("cc") {
         return with_carry(op, kind, true);
@@ -35,7 +36,8 @@ pub(super) fn lower(op: &mut Op, kind: Type) -> Done {
         "max" => op.map(kind, move |[a, b]| value(a).max(value(b)) as u64),
         "sad" => op.map(kind, move |[a, b, c]| c.wrapping_add(value(a).abs_diff(value(b)) as u64)),
         "dp4a" => {
-            let (first, second) = (Type { bits: 8, ..kind }, Type { bits: 8, ..op.kind()? });
+            let first = Type { bits: 8, ..kind };
+            let second = Type { bits: 8, ..op.kind()? };
             let term = move |a: u64, b: u64, at: u32| first.extend(a >> at).wrapping_mul(second.extend(b >> at));
             op.map(kind, move |[a, b, c]| [0, 8, 16, 24].iter().fold(c, |sum, &at| sum.wrapping_add(term(a, b, at))))
         }
@@ -56,9 +58,11 @@ pub(super) fn lower(op: &mut Op, kind: Type) -> Done {
             let (Some(way), Some(mode)) = (op.one_of(&["l", "r"]), op.one_of(&["clamp", "wrap"])) else {
                 return op.refuse();
             };
-            let (left, wraps) = (way == "l", mode == "wrap");
+            let left = way == "l";
+            let wraps = mode == "wrap";
             op.map(kind, move |[low, high, by]| {
-                let (both, by) = (high << 32 | unsigned(low), if wraps { by as u32 % 32 } else { (by as u32).min(32) });
+                let both = high << 32 | unsigned(low);
+                let by = if wraps { by as u32 % 32 } else { (by as u32).min(32) };
                 if left { both << by >> 32 } else { both >> by }
             })
         }
@@ -77,7 +81,8 @@ pub(super) fn lower(op: &mut Op, kind: Type) -> Done {
             bits => Type { bits, ..kind }.extend((value(a) >> (start & 255).min(64)) as u64),
         }),
         "bfi" => op.map(kind, |[field, base, start, length]| {
-            let (start, length) = (start as u32 & 255, length as u32 & 255);
+            let start = start as u32 & 255;
+            let length = length as u32 & 255;
             let mask = (!u64::MAX.unbounded_shl(length)).unbounded_shl(start);
             base & !mask | field.unbounded_shl(start) & mask
         }),
@@ -103,8 +108,10 @@ fn with_carry(op: &mut Op, kind: Type, sets: bool) -> Done {
         "mad" | "madc" => (Some(multiplier(op, kind)?), op.sources([kind; 3])?),
         _ => return op.refuse(),
     };
-    let (target, carry) = (op.to.target(&op.operands[0])?, op.to.carry);
-    let (takes, sign) = (op.name.ends_with('c'), if op.name.starts_with("sub") { -1 } else { 1 });
+    let target = op.to.target(&op.operands[0])?;
+    let carry = op.to.carry;
+    let takes = op.name.ends_with('c');
+    let sign = if op.name.starts_with("sub") { -1 } else { 1 };
     let kind = Type { class: Class::Unsigned, ..kind };
     op.to.act(Box::new(move |block, threads| {
         for &thread in threads {

@@ -43,7 +43,8 @@ impl Place {
             })
             .is_some()
         {}
-        let (stated, (column, offset, own)) = (window(op), op.to.address(operand)?);
+        let stated = window(op);
+        let (column, offset, own) = op.to.address(operand)?;
         Ok(Self { column, offset, window: own.unwrap_or(stated), size, access })
     }
 
@@ -113,7 +114,8 @@ unsafe fn store(pointer: *mut u8, bytes: usize, value: u64) {
 }
 
 pub(super) fn transfer(op: &mut Op) -> Done {
-    let (kind, stores) = (op.kind()?, op.name == "st");
+    let kind = op.kind()?;
+    let stores = op.name == "st";
     let count = op.one_of(&["v2", "v4"]).map_or(1, |name| if name == "v2" { 2 } else { 4 });
     let (address, values) = match op.operands {
         [address, values] if stores && parts(values).len() == count => (address, parts(values)),
@@ -179,7 +181,8 @@ pub(super) fn atomic(op: &mut Op) -> Done {
         _ => return op.refuse(),
     };
     let place = Place::take(op, address, kind.bytes(), Access::Atomic)?;
-    let (a, b) = (op.to.source(a, kind)?, op.to.source(b, kind)?);
+    let a = op.to.source(a, kind)?;
+    let b = op.to.source(b, kind)?;
     op.to.act(Box::new(move |block, threads| {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         place.each(block, threads, |block, thread, pointer| {
@@ -202,6 +205,7 @@ pub(super) fn generic(op: &mut Op) -> Done {
         });
     }
     // A local address keeps its window, as it does when `mov` takes it.
-    let (kind, to_offset) = (op.kind()?, op.has("to") && window == SHARED);
+    let kind = op.kind()?;
+    let to_offset = op.has("to") && window == SHARED;
     op.map(kind, move |[address]| within(window, address) & if to_offset { !window } else { u64::MAX })
 }

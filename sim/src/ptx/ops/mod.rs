@@ -29,7 +29,8 @@ struct Op<'a, 'l, 'o> {
 }
 
 pub(super) fn lower<'a>(to: &mut Lowering<'a, '_>, instruction: &'a Instruction<'a>) -> Done {
-    let (opcode, mut parts) = (instruction.opcode, instruction.opcode.split('.'));
+    let opcode = instruction.opcode;
+    let mut parts = instruction.opcode.split('.');
     let name = parts.next().unwrap_or_default();
     let op = &mut Op { to, opcode, name, modifiers: parts.take(16).collect(), operands: &instruction.operands };
     match name {

@@ -12,7 +12,8 @@ struct Reader<'a, 'b>(&'a mut Block<'b>, usize);
 
 impl Reader<'_, '_> {
     fn number(&mut self, address: u64, size: usize) -> Result<u64, Fault> {
-        let (source, mut bytes) = (self.0.locate(self.1, address, size, Access::Read)?, [0; 8]);
+        let source = self.0.locate(self.1, address, size, Access::Read)?;
+        let mut bytes = [0; 8];
         // SAFETY: `size` bytes were located, and no caller asks for more than 8.
         unsafe { source.copy_to(bytes.as_mut_ptr(), size) };
         Ok(u64::from_le_bytes(bytes))
@@ -42,7 +43,8 @@ impl Reader<'_, '_> {
             let flags = rest[..=length].iter().filter(|flag| b"diouxX".contains(&kind) || !b"hlz".contains(flag));
             let pattern = CString::new(flags.copied().chain([kind]).collect::<Vec<_>>()).unwrap_or_default();
             let string = CString::new(if kind == b's' { self.text(value)? } else { Vec::new() }).unwrap_or_default();
-            let (mut piece, pattern) = (vec![0; 512 + string.count_bytes()], pattern.as_ptr());
+            let mut piece = vec![0; 512 + string.count_bytes()];
+            let pattern = pattern.as_ptr();
             // SAFETY: the pattern is one conversion, with no `*` or `n`, and gets an argument of its own type.
             unsafe {
                 match kind {
@@ -63,7 +65,8 @@ pub(in crate::ptx) fn printf(format: u64, values: u64) -> Action {
     Box::new(move |block, threads| {
         threads.iter().try_for_each(|&thread| {
             let mut reader = Reader(block, thread);
-            let (format, values) = (reader.number(format, 8)?, reader.number(values, 8)?);
+            let format = reader.number(format, 8)?;
+            let values = reader.number(values, 8)?;
             let text = reader.text(format).and_then(|format| reader.format(&format, values))?;
             _ = std::io::stdout().write_all(&text).and_then(|()| std::io::stdout().flush());
             Ok(())

@@ -27,7 +27,8 @@ pub(super) fn barrier(op: &mut Op) -> Done {
                 Some(_) => |ayes, _| (ayes > 0).into(),
                 None => return op.refuse(),
             };
-            let (target, vote) = (op.to.target(target)?, op.to.source(vote, Type::U32)?);
+            let target = op.to.target(target)?;
+            let vote = op.to.source(vote, Type::U32)?;
             op.to.flow(Flow::Barrier(Box::new(move |block, threads| {
                 let ayes = threads.iter().filter(|&&thread| block.get(vote, thread) & 1 == 1).count();
                 threads.iter().for_each(|&thread| block.set(target, thread, tally(ayes, threads.len())));
@@ -54,7 +55,8 @@ pub(super) fn warp(op: &mut Op) -> Done {
         ("shfl", true) => shuffle(op),
         ("vote", true) => vote(op),
         ("activemask", false) => {
-            let ([], (target, _)) = (op.sources([])?, op.results()?);
+            let [] = op.sources([])?;
+            let (target, _) = op.results()?;
             op.to.act(Box::new(move |block, threads| {
                 warps(threads).for_each(|warp| warp.iter().for_each(|&thread| block.set(target, thread, mask(warp))));
                 Ok(())
@@ -73,10 +75,12 @@ fn vote(op: &mut Op) -> Done {
         Some(_) => |ayes, all| (ayes == 0 || ayes == all).into(),
         None => return op.refuse(),
     };
-    let ([vote, members], (target, _)) = (op.sources([Type::U32; 2])?, op.results()?);
+    let [vote, members] = op.sources([Type::U32; 2])?;
+    let (target, _) = op.results()?;
     let action = move |block: &mut Block, threads: &[usize]| {
         for warp in warps(threads) {
-            let (ayes, all) = (mask(warp.iter().filter(|&&thread| block.get(vote, thread) & 1 == 1)), mask(warp));
+            let ayes = mask(warp.iter().filter(|&&thread| block.get(vote, thread) & 1 == 1));
+            let all = mask(warp);
             for &thread in warp {
                 let members = block.get(members, thread);
                 block.set(target, thread, tally(ayes & members, all & members));
@@ -99,7 +103,9 @@ fn reduce(op: &mut Op, kind: Type) -> Done {
         "xor" => |a, b| a ^ b,
         _ => |a, b| a | b,
     };
-    let (matches, [value, members], (target, _)) = (name == "any", op.sources([kind; 2])?, op.results()?);
+    let matches = name == "any";
+    let [value, members] = op.sources([kind; 2])?;
+    let (target, _) = op.results()?;
     let action = move |block: &mut Block, threads: &[usize]| {
         for warp in warps(threads) {
             let values: Vec<_> =
@@ -128,10 +134,12 @@ fn shuffle(op: &mut Op) -> Done {
         None => return op.refuse(),
     };
     let upward = way == Some("up");
-    let ([value, operand, bounds, members], (target, in_range)) = (op.sources([Type::U32; 4])?, op.results()?);
+    let [value, operand, bounds, members] = op.sources([Type::U32; 4])?;
+    let (target, in_range) = op.results()?;
     let action = move |block: &mut Block, threads: &[usize]| {
         let fetch = |&thread: &usize| {
-            let (lane, bounds) = (thread as i64 % 32, block.get(bounds, thread) as i64);
+            let lane = thread as i64 % 32;
+            let bounds = block.get(bounds, thread) as i64;
             let segment = bounds >> 8 & 31;
             let edge = lane & segment | bounds & 31 & !segment;
             let other = partner(lane, block.get(operand, thread) as i64 & 31, segment);
