@@ -80,3 +80,18 @@ build_native() {
   need_rust
   cargo build --quiet --release --package cushare --features uniffi
 }
+
+# Runs the line of a guide that matches, as written, in a folder: run_guide_line PAGE PATTERN FOLDER
+# Where the line says /path/to/clone, it gets a clone of the last commit.
+run_guide_line() {
+  local line
+  line=$(grep -m 1 -- "$2" "$1") || fail "$1 has no line that matches $2"
+  clone_last_commit "$3/clone"
+  (cd "$3" && eval "${line//\/path\/to\/clone/$3/clone}")
+}
+
+# Makes a repository whose branch `main` is the last commit: clone_last_commit FOLDER
+clone_last_commit() {
+  git clone --quiet --no-checkout "$ROOT" "$1"
+  git -C "$1" checkout --quiet -B main "$(git rev-parse HEAD)"
+}

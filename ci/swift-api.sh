@@ -5,9 +5,9 @@ source "$(dirname "$0")/common.sh"
 # shellcheck source=ci/swift-toolchain.sh
 source ci/swift-toolchain.sh
 need_swift
+need python3 python3
 export LC_ALL=C
 
-snapshot=api/swift.txt
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -40,8 +40,4 @@ sed -E 's/\b(Swift|Cushare|Foundation|FoundationEssentials|_Concurrency)\.//g; s
   ' | grep -Ev ': (func hash\(|var (hashValue|debugDescription)|static (func ==|var allCases)|typealias )|\{\}$' |
   sort -u >"$work/now"
 
-broken=$(comm -23 "$snapshot" "$work/now")
-[ -z "$broken" ] || fail "these parts of Swift's public interface were removed or changed; put them back:"$'\n'"$broken"
-[ "${1:-}" != --update ] || cp "$work/now" "$snapshot"
-added=$(comm -13 "$snapshot" "$work/now")
-[ -z "$added" ] || fail "these are new in Swift's public interface; record them with $0 --update:"$'\n'"$added"
+python3 ci/compare-api.py api/swift.txt "$work/now" "$@"

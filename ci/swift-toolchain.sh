@@ -40,11 +40,13 @@ need_swift() {
   (
     flock 9
     [ -d "$SWIFT_ROOT" ] || install_swift
+    # Rust links with cc, which only a package's install script would make.
+    ln -sf gcc "$SWIFT_ROOT/usr/bin/cc"
   ) 9>"$SWIFT_ROOT.lock"
   with_swift true || fail "Debian's Swift needs a mount namespace, which was refused: $SWIFT_REMEDY"
 }
 
-# Runs a command in this folder with Swift on PATH. It sees the checkout, the tools and temporary files where they are.
+# Runs a command in this folder with Swift on PATH. It sees the checkout, the tools, Rust and temporary files.
 with_swift() {
   if type -P swift >/dev/null; then
     command "$@"
@@ -55,11 +57,13 @@ with_swift() {
   # shellcheck disable=SC2016 # The inner shell expands these.
   "${unshare[@]}" bash -ec '
     root=$1
-    for folder in /dev /proc /tmp "$2" "$3" "$4"; do
+    for folder in /dev /proc /tmp "${@:2:5}"; do
+      [ -d "$folder" ] || continue
       mkdir -p "$root$folder"
       mount --rbind "$folder" "$root$folder"
     done
-    shift 4
+    shift 6
     PATH=$PATH:/usr/sbin exec chroot "$root" /usr/bin/env -C "$PWD" PATH=/usr/libexec/swift/bin:/usr/bin "$@"
-  ' - "$SWIFT_ROOT" "${TMPDIR:-/tmp}" "$ROOT" "$TOOLS" "$@"
+  ' - "$SWIFT_ROOT" "${TMPDIR:-/tmp}" "$ROOT" "$TOOLS" \
+    "${CARGO_HOME:-$HOME/.cargo}" "${RUSTUP_HOME:-$HOME/.rustup}" "$@"
 }

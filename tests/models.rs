@@ -346,11 +346,11 @@ fn a_drain_covers_each_earlier_job_and_what_it_leaves_behind() {
             let mut polled = false;
             queue.push(0, None, Box::new(move || std::mem::replace(&mut polled, true)));
         }
-        let horizon = queue.horizon();
+        let next_ticket = queue.next_ticket();
         for _ in 0..3 {
-            assert!(!queue.has_passed(horizon) || freed.load(SeqCst) == 2);
+            assert!(!queue.has_finished_all_before(next_ticket) || freed.load(SeqCst) == 2);
         }
         workers.into_iter().for_each(|worker| worker.join().unwrap());
-        assert!(queue.has_passed(horizon) && queue.len() == 0 && freed.load(SeqCst) == 2);
+        assert!(queue.has_finished_all_before(next_ticket) && queue.len() == 0 && freed.load(SeqCst) == 2);
     });
 }

@@ -129,6 +129,25 @@
         </configuration>
       </plugin>
       <plugin>
+        <groupId>org.jetbrains.dokka</groupId>
+        <artifactId>dokka-maven-plugin</artifactId>
+        <version>2.2.0</version>
+        <configuration>
+          <!-- Otherwise it fetches the indexes of the JDK's and Kotlin's documentation. -->
+          <offlineMode>true</offlineMode>
+          <sourceDirectories>
+            <dir>${project.basedir}/src/main/kotlin</dir>
+            <dir>${generated}/kotlin</dir>
+          </sourceDirectories>
+          <perPackageOptions>
+            <packageOptions>
+              <matchingRegex>cushare\.internal</matchingRegex>
+              <suppress>true</suppress>
+            </packageOptions>
+          </perPackageOptions>
+        </configuration>
+      </plugin>
+      <plugin>
         <artifactId>maven-source-plugin</artifactId>
         <version>3.3.1</version>
         <configuration>

@@ -4,7 +4,7 @@
 
 use crate::api::{known_name, pointers::Ptr};
 use crate::codes::{Code, INVALID_VALUE, NOT_FOUND, NOT_INITIALIZED, Result};
-use crate::machine::{FORKED, Handle, Injection, Sim, memory::Kind, stream::Role};
+use crate::machine::{FORKED, Handle, Injection, Sim, memory::Kind, objects::Role};
 use std::sync::atomic::Ordering::Relaxed;
 
 fn lock() -> Result<Sim> {

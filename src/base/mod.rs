@@ -1,5 +1,6 @@
 //! What every layer needs and that knows nothing of CUDA.
 
+pub(crate) mod access;
 pub(crate) mod closeness;
 pub(crate) mod folders;
 pub(crate) mod heap;

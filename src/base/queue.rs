@@ -47,12 +47,12 @@ impl<const WORKERS: usize> Queue<WORKERS> {
     }
 
     /// A ticket above that of every job pushed so far.
-    pub(crate) fn horizon(&self) -> u64 {
+    pub(crate) fn next_ticket(&self) -> u64 {
         self.lock().next
     }
 
-    pub(crate) fn has_passed(&self, horizon: u64) -> bool {
-        self.lock().open.range(..horizon).next().is_none()
+    pub(crate) fn has_finished_all_before(&self, ticket: u64) -> bool {
+        self.lock().open.range(..ticket).next().is_none()
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -43,7 +43,7 @@ counters! {
     graphs: Graphs,
     /// Driver streams that the SDK holds: the user's, threads', lanes' and idle ones kept for reuse.
     driver_streams: DriverStreams,
-    /// Device memory drawn from the SDK's pools, lanes and free lists included.
+    /// Device memory taken from the SDK's pools, lanes and free lists included.
     pool_bytes: PoolBytes,
     /// Pinned host memory held, in use or pooled.
     pinned_bytes: PinnedBytes,

@@ -131,13 +131,13 @@ impl Core {
     /// Has a driver object destroyed in the background, and keeps `held` until then.
     pub(crate) fn destroy_later(
         self: &Arc<Self>,
-        pace: reclaim::Pace,
+        kind: reclaim::JobKind,
         what: &'static str,
         held: impl Send + 'static,
         mut destroy: impl FnMut() -> Result<(), Failure> + Send + 'static,
     ) {
         let core = self.clone();
-        reclaim::once(pace, move || {
+        reclaim::once(kind, move || {
             core.clean_up(what, &mut destroy);
             drop(held);
         });
@@ -153,7 +153,7 @@ impl Drop for Core {
         if self.is_known_lost() || (name.origin != Origin::Created && spare.is_none()) {
             return;
         }
-        reclaim::once(reclaim::Pace::Blocking, move || {
+        reclaim::once(reclaim::JobKind::Blocking, move || {
             // This stand-in owns nothing, so its own drop does nothing.
             let core = Self::new(raw, name.id, name.device, Origin::Primary);
             if let Some(stream) = spare {

@@ -42,7 +42,7 @@ pub(super) fn check_device(device: i32) -> Result<()> {
         bail!(
             NoDevice,
             "there is no device {device}: this process sees {count}, numbered from 0; {}",
-            raw::no_device_remedy()
+            crate::driver::no_device_remedy()
         );
     }
     Ok(())

@@ -23,6 +23,29 @@ pub(crate) struct Switch {
     inside: Option<Arc<Shared>>,
 }
 
+fn pop_if_current(context: RawContext) -> bool {
+    if restoring(RawContext::current) != Some(Some(context)) {
+        return false;
+    }
+    restoring(RawContext::pop).is_some()
+}
+
+/// Takes `own` out of the driver's stack, from under the entries `above`, which stay. Says whether it could.
+fn remove_from_under(own: RawContext, above: &[RawContext]) -> bool {
+    let mut popped = Vec::new();
+    for &context in above.iter().rev() {
+        if !pop_if_current(context) {
+            break;
+        }
+        popped.push(context);
+    }
+    let is_removed = popped.len() == above.len() && pop_if_current(own);
+    for context in popped.into_iter().rev() {
+        restoring(|| context.push());
+    }
+    is_removed
+}
+
 /// Says how many entries of `context` top the stack, and then makes that `wanted`, if there is one.
 ///
 /// The driver does not tell the stack's depth, and only this shows whether the code inside a guard that repeats the
@@ -30,10 +53,12 @@ pub(crate) struct Switch {
 #[cold]
 fn count_repeats(context: RawContext, wanted: Option<usize>) -> usize {
     let mut count = 0;
-    while restoring(RawContext::current) == Some(Some(context)) && restoring(RawContext::pop).is_some() {
+    while pop_if_current(context) {
         count += 1;
     }
-    (0..wanted.unwrap_or(count)).for_each(|_| _ = restoring(|| context.push()));
+    for _ in 0..wanted.unwrap_or(count) {
+        restoring(|| context.push());
+    }
     count
 }
 
@@ -59,7 +84,9 @@ impl Undo for Switch {
         for context in popped.into_iter().rev() {
             restoring(|| context.push());
         }
-        if let Some(previous) = self.previous.filter(|_| !is_back()) {
+        if let Some(previous) = self.previous
+            && !is_back()
+        {
             restoring(|| previous.push());
         }
     }
@@ -73,18 +100,16 @@ impl Undo for Switch {
         if let Some(own) = self.pushed {
             // Entries of one context are all alike, so the last of this one's run is the one to go.
             let above: Vec<_> = later.iter().filter_map(|next| next.pushed).skip_while(|&next| next == own).collect();
-            let is_on_top = |context| restoring(RawContext::current) == Some(Some(context));
-            let lift = |&&context: &&RawContext| is_on_top(context) && restoring(RawContext::pop).is_some();
-            let lifted = above.iter().rev().take_while(lift).count();
-            let taken = lifted == above.len() && lift(&&own);
-            above[above.len() - lifted..].iter().for_each(|context| _ = restoring(|| context.push()));
-            if !taken {
+            if !remove_from_under(own, &above) {
                 return false;
             }
         }
-        later.iter_mut().for_each(|next| next.repeats = None);
+        for next in later.iter_mut() {
+            next.repeats = None;
+        }
         let next = &mut *later[0];
-        (next.previous, next.repeats) = (self.previous, self.repeats);
+        next.previous = self.previous;
+        next.repeats = self.repeats;
         if next.pushed == self.pushed && next.inside.is_none() {
             next.inside = self.inside.take();
         }
@@ -121,10 +146,15 @@ pub fn preserve_context() -> Result<ContextGuard> {
     }
     ContextGuard::open(|| {
         let previous = RawContext::current()?;
+        let mut switch = Switch { previous, pushed: None, repeats: None, inside: None };
         // A destroyed context may not be pushed again.
-        let repeats =
-            previous.filter(|context| context.push().is_ok()).map(|top| count_repeats(top, None).saturating_sub(1));
-        Ok(Switch { previous, pushed: repeats.and(previous), repeats, inside: None })
+        if let Some(context) = previous
+            && context.push().is_ok()
+        {
+            switch.pushed = Some(context);
+            switch.repeats = Some(count_repeats(context, None).saturating_sub(1));
+        }
+        Ok(switch)
     })
 }
 

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 
 /// Which thread runs a job.
 #[derive(Clone, Copy)]
-pub(crate) enum Pace {
-    /// The job never waits: it polls.
-    Prompt,
+pub(crate) enum JobKind {
+    /// The job never waits.
+    Polling,
     /// The driver makes the job wait for every stream, which must not hold up the others.
     Blocking,
 }
@@ -31,12 +31,12 @@ static WAITERS: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static RUNNING_TICKET: Cell<Option<u64>> = const { Cell::new(None) });
 
 /// Has `job` polled until it returns true.
-pub(crate) fn poll(pace: Pace, job: impl FnMut() -> bool + Send + 'static) {
+pub(crate) fn poll(kind: JobKind, job: impl FnMut() -> bool + Send + 'static) {
     static STARTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
     if process::abandoned() {
         return std::mem::forget(job);
     }
-    let worker = pace as usize;
+    let worker = kind as usize;
     QUEUE.push(worker, RUNNING_TICKET.get(), Box::new(job));
     if !STARTED[worker].load(Relaxed) && !STARTED[worker].swap(true, Relaxed) {
         let thread = std::thread::Builder::new().name("cushare-free".into()).spawn(move || work(worker));
@@ -50,9 +50,9 @@ pub(crate) fn poll(pace: Pace, job: impl FnMut() -> bool + Send + 'static) {
 }
 
 /// Has `job` run once.
-pub(crate) fn once(pace: Pace, job: impl FnOnce() + Send + 'static) {
+pub(crate) fn once(kind: JobKind, job: impl FnOnce() + Send + 'static) {
     let mut job = Some(job);
-    poll(pace, move || {
+    poll(kind, move || {
         if let Some(job) = job.take() {
             job();
         }
@@ -145,12 +145,15 @@ pub(crate) fn wait_unless(mut enough: impl FnMut() -> Result<bool>) -> Result<()
     if process::forked() {
         return Err(process::forked_error());
     }
-    let horizon = QUEUE.horizon();
+    let next_ticket = QUEUE.next_ticket();
     let start = Instant::now();
     WAITERS.fetch_add(1, Relaxed);
     let result = wait::until(|| {
-        let over = QUEUE.has_passed(horizon) || process::abandoned() || enough()?;
-        if over { Ok(true) } else { check_capture(start).map(|()| false) }
+        let over = QUEUE.has_finished_all_before(next_ticket) || process::abandoned() || enough()?;
+        if !over {
+            check_capture(start)?;
+        }
+        Ok(over)
     });
     WAITERS.fetch_sub(1, Relaxed);
     result

@@ -61,8 +61,12 @@ fn register(raw: RawContext, id: u64, device: i32, origin: Origin) -> (Arc<Share
     let shared = Arc::new(Shared { core: Arc::new(Core::new(raw, id, device, origin)), parts: Default::default() });
     registry.by_id.retain(|_, shared| shared.strong_count() > 0);
     registry.by_id.insert(id, Arc::downgrade(&shared));
-    let lost = (origin == Origin::Primary).then(|| registry.primaries.insert(device, shared.clone()));
-    drop((registry, lost));
+    if origin == Origin::Primary {
+        let lost = registry.primaries.insert(device, shared.clone());
+        // It must not be dropped under the lock.
+        drop(registry);
+        drop(lost);
+    }
     (shared, true)
 }
 
@@ -113,12 +117,12 @@ pub(super) fn adopt(raw: RawContext) -> Result<Arc<Shared>> {
     let device = Active::new(raw).and_then(|_active| Ok(driver::context::current_device()?))?;
     // Retaining an inactive primary context would create it.
     if driver::context::primary_is_active(device)? {
-        let is_primary = RawContext::retain_primary(device)? == raw;
-        let shared = is_primary.then(|| open_primary(device));
-        release_primary(device);
-        if let Some(shared) = shared {
+        if RawContext::retain_primary(device)? == raw {
+            let shared = open_primary(device);
+            release_primary(device);
             return shared;
         }
+        release_primary(device);
     }
     Ok(register(raw, id, device, Origin::Borrowed).0)
 }

@@ -6,12 +6,48 @@
 
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
-use super::{DRIVER, Failure, code, symbol};
+use super::codes::{FATAL, code};
+use super::{DRIVER, symbol};
 use crate::base::process::{self, InDriver};
 use crate::base::report;
 use cudarc::driver::sys::*;
 use libloading::Library;
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
+
+/// A failed driver call. It is cheap to make and to match on; the message is written on conversion.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure {
+    pub(crate) call: &'static str,
+    pub(crate) code: i32,
+}
+
+impl Failure {
+    #[inline]
+    pub(super) fn check(call: &'static str, code: i32) -> Result<(), Self> {
+        if code == 0 { Ok(()) } else { Err(Self { call, code }.noted()) }
+    }
+
+    #[cold]
+    fn noted(self) -> Self {
+        if FATAL.contains(&self.code) {
+            process::record_fault(format!("a fault on the GPU was first seen when {}", self.describe()));
+        }
+        self
+    }
+
+    pub(crate) fn describe(self) -> String {
+        let text = |get: unsafe fn(i32, *mut *const c_char) -> Result<(), Failure>| {
+            // SAFETY: the driver writes a pointer to a static string, or fails.
+            let text = super::fetch(std::ptr::null(), |text| unsafe { get(self.code, text) }).ok()?;
+            // SAFETY: as above.
+            (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
+        };
+        match (text(cuGetErrorName), text(cuGetErrorString)) {
+            (Some(name), Some(meaning)) => format!("{} returned {name} ({}): {meaning}", self.call, self.code),
+            _ => format!("{} returned error {}", self.call, self.code),
+        }
+    }
+}
 
 #[derive(PartialEq)]
 enum Kind {
@@ -66,6 +102,26 @@ macro_rules! api {
                 invoke(stringify!($name), Kind::$kind, |api| unsafe { (api.$name)($($argument),*) })
             }
         )*
+
+        /// These compile only if each function has the signature that cudarc takes from cuda.h.
+        #[cfg(all(test, feature = "cuda-13000"))]
+        #[expect(dead_code)]
+        mod signature_checks {
+            use super::super::signatures::{as_in_cudarc, cudarc_functions};
+            use super::*;
+
+            unsafe fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) -> CUresult {
+                // SAFETY: it is never called.
+                unsafe { cudarc_functions::cuThreadExchangeStreamCaptureMode(as_in_cudarc(mode)) }
+            }
+
+            $(
+                unsafe fn $name($($argument: $type),*) -> CUresult {
+                    // SAFETY: it is never called.
+                    unsafe { cudarc_functions::$name($(as_in_cudarc($argument)),*) }
+                }
+            )*
+        }
     };
 }
 

@@ -11,13 +11,6 @@ pub(crate) fn device_count() -> Result<i32, Failure> {
     fetch(0, |count| unsafe { api::cuDeviceGetCount(count) })
 }
 
-pub(crate) fn no_device_remedy() -> String {
-    match std::env::var("CUDA_VISIBLE_DEVICES") {
-        Ok(visible) => format!("CUDA_VISIBLE_DEVICES={visible:?} may be hiding devices, so correct or unset it"),
-        Err(_) => "check the devices with nvidia-smi".into(),
-    }
-}
-
 pub(crate) fn device_name(device: i32) -> Result<String, Failure> {
     // SAFETY: the length is that of the local array.
     let name = fetch([0u8; 256], |name| unsafe { api::cuDeviceGetName(name.cast(), 256, device) })?;

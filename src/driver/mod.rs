@@ -10,14 +10,19 @@
 mod api;
 mod codes;
 pub(crate) mod context;
+mod errors;
 pub(crate) mod kernel;
 pub(crate) mod memory;
 pub(crate) mod nodes;
 pub(crate) mod nvrtc;
+#[cfg(all(test, feature = "cuda-13000"))]
+mod signatures;
 pub(crate) mod simulator;
 pub(crate) mod stream;
 
-pub(crate) use codes::{Failure, code};
+pub(crate) use api::Failure;
+pub(crate) use codes::code;
+pub(crate) use errors::no_device_remedy;
 
 use crate::base::process;
 use crate::error::{CudaError, Result, bail};

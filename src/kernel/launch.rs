@@ -3,6 +3,7 @@
 use super::args::{Arg, Dim3, Parameter};
 use super::signature::Kind;
 use super::variables::Code;
+use crate::base::access::Access;
 use crate::base::slot::{Borrowed, Slot};
 use crate::context::{Context, Shared};
 use crate::driver::context::{Attribute as DeviceAttribute, RawContext, device_attribute};
@@ -139,8 +140,8 @@ impl Kernel {
         let mut words = SmallVec::new();
         let mut uses = Uses::of([]);
         self.marshal(&function, arguments, &mut words, &mut uses)?;
-        for (variable, write) in &variables {
-            uses.add(Handle::in_slot(&variable.region)?, *write);
+        for (variable, access) in &variables {
+            uses.add(Handle::in_slot(&variable.region)?, *access);
         }
         let place = |(word, argument): (&u64, &Arg)| match argument {
             Arg::Raw(bytes) | Arg::Record(bytes) => bytes.as_ptr(),
@@ -168,7 +169,7 @@ impl Kernel {
             Ok(unsafe { launch(function.raw, grid, block, shared_bytes as u32, stream.raw, &places) }?)
         };
         if ordering::submit(stream, &uses, launch)? == Mode::OwnCapture {
-            capture::keep(stream, [(function.code.loaded.clone() as _, false)]);
+            capture::keep(stream, [(function.code.loaded.clone() as _, Access::Read)]);
             capture::keep_revision(stream, &function.code.revision, revision);
         }
         Ok(())
@@ -245,18 +246,18 @@ impl Kernel {
             if !parameter.accepts(argument) {
                 return Err(CudaError::InvalidArgument(parameter.complain(name, position, argument)));
             }
-            let mut address_of = |region: Borrowed<'a, Handle>, write| -> Result<u64> {
+            let mut address_of = |region: Borrowed<'a, Handle>, access| -> Result<u64> {
                 let address = region.device();
                 let owner = &region.memory.context.core;
                 owner.require_same(&format_args!("argument {position}"), &function.context.core, || {
                     format!("kernel `{name}`")
                 })?;
-                uses.add(region, write);
+                uses.add(region, access);
                 Ok(address as u64)
             };
             words.push(match *argument {
-                Arg::Device(buffer) => address_of(Handle::in_slot(&buffer.region)?, !buffer.is_readonly())?,
-                Arg::Pinned(buffer) => address_of(Handle::in_slot(&buffer.region)?, true)?,
+                Arg::Device(buffer) => address_of(Handle::in_slot(&buffer.region)?, buffer.access)?,
+                Arg::Pinned(buffer) => address_of(Handle::in_slot(&buffer.region)?, Access::Write)?,
                 Arg::Scalar(_, bits) => bits,
                 Arg::Integer(value) => value as u64,
                 Arg::Float(value) if parameter.size == 4 => (value as f32).to_bits().into(),

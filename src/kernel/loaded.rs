@@ -3,7 +3,7 @@
 use super::image::Image;
 use super::outline::Outline;
 use crate::base::stats::{Count, Counter};
-use crate::context::{Core, reclaim::Pace};
+use crate::context::{Core, reclaim::JobKind};
 use crate::driver::kernel::{RawFunction, RawModule};
 use crate::driver::{Failure, code};
 use crate::error::{CudaError, Result};
@@ -83,6 +83,6 @@ impl Drop for Loaded {
         let raw = self.raw;
         // SAFETY: this value owned the module, and the driver waits for running kernels before it unloads.
         let unload = move || unsafe { raw.unload() };
-        self.core.destroy_later(Pace::Blocking, "unloading a module", self.count.take(), unload);
+        self.core.destroy_later(JobKind::Blocking, "unloading a module", self.count.take(), unload);
     }
 }

@@ -37,7 +37,9 @@ pub(super) fn refuse_swallowed_lines(bytes: &[u8], name: &str) -> Result<()> {
     let mut swallowing_line = None;
     for (number, line) in (1..).zip(text.lines()) {
         let parts = LineParts::of(line, &mut is_in_block_comment);
-        if let Some(comment) = swallowing_line.filter(|_| parts.has_code) {
+        if let Some(comment) = swallowing_line
+            && parts.has_code
+        {
             bail!(
                 Compile,
                 "{name} is not UTF-8, and the comment on line {comment} ends in a byte that the compiler reads as a \

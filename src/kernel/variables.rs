@@ -2,6 +2,7 @@
 
 use super::loaded::Loaded;
 use super::outline::Space;
+use crate::base::access::Access;
 use crate::context::{Context, Shared};
 use crate::error::Result;
 use crate::memory::Buffer;
@@ -55,9 +56,9 @@ impl Code {
         variable.buffer.try_clone().map(Some)
     }
 
-    /// The variables that a kernel may use, and whether it may write each. With no PTX, it may write them all.
+    /// The variables that a kernel may use, and how. With no PTX, it may write them all.
     #[inline]
-    pub(super) fn used_by(&self, kernel: &str) -> Vec<(Arc<Buffer>, bool)> {
+    pub(super) fn used_by(&self, kernel: &str) -> Vec<(Arc<Buffer>, Access)> {
         if self.revision.is_first() {
             return Vec::new();
         }
@@ -66,7 +67,8 @@ impl Code {
         for (symbol, variable) in self.variables.lock().iter() {
             if outline.is_none_or(|outline| outline.kernels[kernel].variables.contains(symbol)) {
                 let is_constant = outline.and_then(|outline| outline.variables.get(symbol)) == Some(&Space::Constant);
-                used.push((variable.buffer.clone(), !is_constant));
+                let access = if is_constant { Access::Read } else { Access::Write };
+                used.push((variable.buffer.clone(), access));
             }
         }
         used

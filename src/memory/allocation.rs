@@ -1,20 +1,30 @@
-//! One piece of memory, shared by the views of it, and a range within it.
+//! One piece of memory, shared by the views of it.
 
 use super::device_pool::{DeviceBlock, DevicePool};
-use super::gate::{Gate, Pass};
-use super::handle::HandleCounts;
-use super::history::{Dependency, History};
+use super::handle_counts::HandleCounts;
+use super::history::{Dependency, History, drop_when_unused};
+use super::history_lock::{HistoryGuard, HistoryLock};
 use super::pinned_pool::{PinnedBlock, PinnedPool};
-use super::turns::Turn;
+use crate::base::access::Access;
 use crate::base::process;
 use crate::base::stats::{Count, Counter};
 use crate::context::{Shared, reclaim};
-use crate::error::{Result, bail};
-use crate::stream::{self, Timeline};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use crate::error::Result;
+use crate::stream::Timeline;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::{any::Any, sync::Arc};
 
 const ANY_STREAM: u64 = u64::MAX;
+pub(super) const NO_ONE: usize = 0;
+
+/// Which lane is writing a user's memory. See `turns`.
+#[derive(Default)]
+pub(super) struct Turn {
+    /// The holder's thread number, plus one.
+    pub(super) thread: AtomicUsize,
+    pub(super) last_pipeline: AtomicUsize,
+    pub(super) last_lane: AtomicUsize,
+}
 
 pub(super) enum Backing {
     /// Nothing, for a size of 0.
@@ -32,13 +42,13 @@ pub(crate) struct Allocation {
     /// Where the host finds it, if it is pinned.
     pub(crate) host: usize,
     pub(crate) nbytes: usize,
-    pub(super) gate: Gate,
+    pub(super) history: HistoryLock,
     pub(crate) handles: HandleCounts,
     pub(super) turn: Turn,
     /// Whether its address has been given out, so that other libraries may use it unseen.
     is_exposed: AtomicBool,
     /// How many times it has been lent and taken back.
-    loans: AtomicU64,
+    pub(super) loans: AtomicU64,
     /// While it is in the hands of a body that may be captured, the id of that lane's stream.
     confined: AtomicU64,
     backing: Backing,
@@ -60,7 +70,7 @@ impl Allocation {
             device,
             host,
             nbytes,
-            gate: Gate::default(),
+            history: HistoryLock::default(),
             handles: HandleCounts::default(),
             turn: Turn::default(),
             is_exposed: AtomicBool::new(false),
@@ -85,7 +95,7 @@ impl Allocation {
         }
         let (block, history) = context.part::<DevicePool>()?.allocate(nbytes, stream)?;
         let mut memory = Self::new(context, block.address, nbytes, Backing::Device(block), counter);
-        *memory.gate.get_mut() = history;
+        *memory.history.get_mut() = history;
         Ok(Arc::new(memory))
     }
 
@@ -120,33 +130,34 @@ impl Allocation {
 
     /// Whether no lane is in the middle of a request that writes it.
     pub(crate) fn is_turn_free(&self) -> bool {
-        self.turn.is_free()
+        self.turn.thread.load(Relaxed) == NO_ONE
     }
 
     /// Makes the host wait for the uses that a read, or a write, must follow.
-    pub(crate) fn wait(&self, write: bool) -> Result<()> {
+    pub(crate) fn wait(&self, access: Access) -> Result<()> {
         self.context.core.check()?;
-        Pass::Brief(&self.gate).after(write, None, Timeline::wait_for)
+        HistoryGuard::Unheld(&self.history).after(access, None, Timeline::wait_for)
     }
 
     /// Records the event that readers on other streams will need, before this stream's own readers queue behind it.
-    pub(super) fn mark_writes(&self) -> Result<()> {
-        let writes = Pass::Brief(&self.gate).history(|history| history.dependencies(false, None));
+    pub(super) fn record_event_for_writes(&self) -> Result<()> {
+        let writes = HistoryGuard::Unheld(&self.history).history(|history| history.dependencies(Access::Read, None));
         // A declared write may not have been enqueued yet.
-        let mut known = writes.into_iter().filter(|write| !write.open);
-        known.try_for_each(|mut write| write.honour(|stream, point| stream.mark(point).map(drop)))
+        for mut write in writes.into_iter().filter(|write| !write.open) {
+            write.wait_on(|stream, point| stream.event_for(point).map(drop))?;
+        }
+        Ok(())
     }
 
     /// Forgets a use from another context once it has passed, so that it does not keep that context alive.
     pub(super) fn forget_later(self: &Arc<Self>, stream: &Arc<Timeline>, point: u64) {
         let memory = Arc::downgrade(self);
         let mut dependency = Dependency::at(stream, point);
-        reclaim::poll(reclaim::Pace::Prompt, move || {
+        reclaim::poll(reclaim::JobKind::Polling, move || {
             let over = memory.strong_count() == 0 || dependency.has_passed();
-            memory
-                .upgrade()
-                .filter(|_| over)
-                .inspect(|memory| Pass::Brief(&memory.gate).history(History::forget_finished));
+            if over && let Some(memory) = memory.upgrade() {
+                HistoryGuard::Unheld(&memory.history).history(History::forget_finished);
+            }
             over
         });
     }
@@ -166,167 +177,15 @@ impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
         let backing = std::mem::replace(&mut self.backing, Backing::Empty);
-        let history = std::mem::take(self.gate.get_mut());
+        let history = std::mem::take(self.history.get_mut());
         let count = self.count.take();
         match backing {
             Backing::Empty => {}
             _ if process::abandoned() => std::mem::forget((backing, history)),
             Backing::Device(block) => block.retire(history, count),
             // The user's code that drops foreign memory may block, so it runs only in the background.
-            Backing::Pinned(_) if history.dependencies(true, None).is_empty() => {}
+            Backing::Pinned(_) if history.dependencies(Access::Write, None).is_empty() => {}
             _ => drop_when_unused(&history, (backing, count)),
         }
-    }
-}
-
-/// Drops `value` in the background, once the GPU has finished with the memory that has this history.
-pub(super) fn drop_when_unused(history: &History, value: impl Send + 'static) {
-    let mut pending = history.dependencies(true, None);
-    reclaim::poll(reclaim::Pace::Prompt, move || {
-        let _held = &value;
-        pending.retain(|dependency| !dependency.has_passed());
-        pending.is_empty()
-    });
-}
-
-pub(crate) fn require_size(what: &str, holds: usize, given: usize) -> Result<()> {
-    if holds != given {
-        bail!(InvalidArgument, "{what} holds {holds} bytes, but the array given has {given}: the sizes must match");
-    }
-    Ok(())
-}
-
-/// A range of an allocation.
-#[derive(Clone)]
-pub(crate) struct Region {
-    pub(crate) memory: Arc<Allocation>,
-    pub(crate) offset: usize,
-    pub(crate) nbytes: usize,
-    /// The last of the memory's loans during which this range may be used.
-    last_loan: u64,
-}
-
-impl Region {
-    pub(crate) fn whole(memory: Arc<Allocation>) -> Self {
-        Self { offset: 0, nbytes: memory.nbytes, memory, last_loan: u64::MAX }
-    }
-
-    /// This range, to be used only until `take_back`.
-    pub(crate) fn lend(self) -> Self {
-        Self { last_loan: self.memory.loans.load(Relaxed), ..self }
-    }
-
-    pub(crate) fn take_back(&self) {
-        self.memory.loans.fetch_add(1, Relaxed);
-    }
-
-    /// A call may have waited since it began, so it checks again once it holds the memory's gate.
-    #[inline]
-    pub(crate) fn check_loan(&self) -> Result<()> {
-        if self.memory.loans.load(Relaxed) > self.last_loan {
-            bail!(Closed, "this buffer is a lane's, and its lease has ended: copy what you need before the lease ends");
-        }
-        Ok(())
-    }
-
-    pub(crate) fn slice(&self, offset: usize, nbytes: usize) -> Result<Self> {
-        if offset.checked_add(nbytes).is_none_or(|end| end > self.nbytes) {
-            bail!(
-                InvalidArgument,
-                "{nbytes} bytes from offset {offset} run past the end of a buffer of {} bytes",
-                self.nbytes
-            );
-        }
-        Ok(Self { memory: self.memory.clone(), offset: self.offset + offset, nbytes, ..*self })
-    }
-
-    /// The first `nbytes`, as the target of a copy.
-    pub(super) fn room_for(&self, nbytes: usize) -> Result<Self> {
-        if nbytes > self.nbytes {
-            bail!(
-                InvalidArgument,
-                "a copy of {nbytes} bytes would run past the end of a buffer of {} bytes",
-                self.nbytes
-            );
-        }
-        self.slice(0, nbytes)
-    }
-
-    pub(crate) fn require_size(&self, what: &str, nbytes: usize) -> Result<()> {
-        require_size(what, self.nbytes, nbytes)
-    }
-
-    pub(crate) fn device(&self) -> usize {
-        self.memory.device + self.offset
-    }
-
-    pub(crate) fn host(&self) -> usize {
-        self.memory.host + self.offset
-    }
-
-    pub(super) fn current_stream(&self) -> Result<Arc<stream::Claim>> {
-        stream::current(&self.memory.context)
-    }
-
-    /// Waits for the GPU's writes to pinned memory, and lends it out.
-    pub(crate) fn read_pinned<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let _pass = self.pass_for_host(false)?;
-        // SAFETY: the range is within a live mapping, and the pass keeps out the GPU's writes and the SDK's.
-        Ok(read(unsafe { std::slice::from_raw_parts(self.pinned_start(), self.nbytes) }))
-    }
-
-    /// Waits for the GPU's reads and writes of pinned memory, and lends it out.
-    pub(crate) fn write_pinned<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
-        let _pass = self.pass_for_host(true)?;
-        // SAFETY: the range is within a live mapping, and the pass keeps out the GPU and the SDK's other users.
-        Ok(write(unsafe { std::slice::from_raw_parts_mut(self.pinned_start(), self.nbytes) }))
-    }
-
-    /// Waits, and copies into pinned memory from what may be another language's view of the same memory.
-    pub(crate) fn fill_from(&self, data: &[u8]) -> Result<()> {
-        assert!(data.len() <= self.nbytes);
-        let _pass = self.pass_for_host(true)?;
-        // SAFETY: as in `write_pinned`, and `copy` allows the two to overlap.
-        unsafe { std::ptr::copy(data.as_ptr(), self.pinned_start(), data.len()) };
-        Ok(())
-    }
-
-    /// Waits, and copies out of pinned memory to what may be another language's view of the same memory.
-    pub(crate) fn copy_to(&self, out: &mut [u8]) -> Result<()> {
-        assert!(out.len() <= self.nbytes);
-        let _pass = self.pass_for_host(false)?;
-        // SAFETY: as in `read_pinned`, and `copy` allows the two to overlap.
-        unsafe { std::ptr::copy(self.pinned_start(), out.as_mut_ptr(), out.len()) };
-        Ok(())
-    }
-
-    /// Lends out pinned memory without asking its history, for a caller who has learnt of the GPU's end by other means.
-    ///
-    /// # Safety
-    /// No work that writes this range is in flight.
-    pub(crate) unsafe fn read_pinned_now<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
-        let _pass = self.memory.gate.pass(false);
-        // SAFETY: the range is within a live mapping, the pass keeps out new writers, and there are no earlier ones.
-        read(unsafe { std::slice::from_raw_parts(self.pinned_start(), self.nbytes) })
-    }
-
-    /// # Safety
-    /// No work that reads or writes this range is in flight.
-    pub(crate) unsafe fn write_pinned_now<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> T {
-        let _pass = self.memory.gate.pass(true);
-        // SAFETY: the range is within a live mapping, the pass keeps out new users, and there are no earlier ones.
-        write(unsafe { std::slice::from_raw_parts_mut(self.pinned_start(), self.nbytes) })
-    }
-
-    fn pass_for_host(&self, write: bool) -> Result<Pass<'_>> {
-        self.memory.context.core.check()?;
-        let pass = self.memory.gate.pass_for_host(write)?;
-        self.check_loan()?;
-        Ok(pass)
-    }
-
-    fn pinned_start(&self) -> *mut u8 {
-        assert_ne!(self.memory.host, 0, "only pinned memory is on the host");
-        self.host() as *mut u8
     }
 }

@@ -3,6 +3,7 @@
 use super::allocation::Backing;
 use super::ordering::{self, Uses};
 use super::{Allocation, Handle, PinnedBuffer, Region, scratch, transfer};
+use crate::base::access::Access;
 use crate::base::{layout::Layout, slot::Slot, stats::Counter};
 use crate::context::Context;
 use crate::driver::memory::Route;
@@ -19,7 +20,7 @@ use std::{any::Any, fmt, sync::Arc};
 pub struct Buffer {
     pub(crate) region: Slot<Handle>,
     nbytes: usize,
-    readonly: bool,
+    pub(crate) access: Access,
     layout: Option<Box<Layout>>,
     shared_before: AtomicBool,
 }
@@ -31,10 +32,10 @@ impl Context {
         let context = self.shared.get()?;
         let stream = stream::current(&context)?;
         if stream.timeline.kind == Kind::Lane && nbytes > 0 && scratch::is_serving(&stream.timeline) {
-            return Ok(Buffer::of(scratch::allocate(context, &stream.timeline, nbytes)?, false, None));
+            return Ok(Buffer::of(scratch::allocate(context, &stream.timeline, nbytes)?, Access::Write, None));
         }
         let memory = Allocation::on_device(context, &stream.timeline, nbytes, Some(Counter::Buffers))?;
-        Ok(Buffer::of(Region::whole(memory), false, None))
+        Ok(Buffer::of(Region::whole(memory), Access::Write, None))
     }
 
     /// A new device buffer that holds a copy of `data`.
@@ -61,21 +62,22 @@ impl Context {
         }
         let memory =
             Allocation::new(self.shared.get()?, address, nbytes, Backing::Foreign(owner), Some(Counter::Buffers));
-        Ok(Buffer::of(Region::whole(Arc::new(memory)), readonly, None))
+        let access = if readonly { Access::Read } else { Access::Write };
+        Ok(Buffer::of(Region::whole(Arc::new(memory)), access, None))
     }
 }
 
 impl Buffer {
     #[inline]
-    pub(crate) fn of(region: Region, readonly: bool, layout: Option<Box<Layout>>) -> Arc<Self> {
+    pub(crate) fn of(region: Region, access: Access, layout: Option<Box<Layout>>) -> Arc<Self> {
         let nbytes = region.nbytes;
-        let shared_before = AtomicBool::new(readonly);
-        Arc::new(Self { region: Slot::new("buffer", Handle::new(region)), nbytes, readonly, layout, shared_before })
+        let shared_before = AtomicBool::new(access == Access::Read);
+        Arc::new(Self { region: Slot::new("buffer", Handle::new(region)), nbytes, access, layout, shared_before })
     }
 
     fn writable(&self) -> Result<Region> {
         let region = self.region()?;
-        if self.readonly {
+        if self.is_readonly() {
             bail!(InvalidArgument, "this view is read-only: write through the buffer that it was made from");
         }
         Ok(region)
@@ -87,7 +89,7 @@ impl Buffer {
 
     /// A second handle on this view, which can be closed on its own.
     pub fn try_clone(&self) -> Result<Arc<Self>> {
-        Ok(Self::of(self.region()?, self.readonly, self.layout.clone()))
+        Ok(Self::of(self.region()?, self.access, self.layout.clone()))
     }
 
     /// Its size in bytes.
@@ -115,22 +117,22 @@ impl Buffer {
 
     /// Whether this view is only read.
     pub fn is_readonly(&self) -> bool {
-        self.readonly
+        self.access == Access::Read
     }
 
     /// A view that is only read, so that streams which share it do not wait for each other.
     pub fn readonly(&self) -> Result<Arc<Self>> {
         let region = self.region()?;
         if !self.shared_before.load(Relaxed) {
-            region.memory.mark_writes()?;
+            region.memory.record_event_for_writes()?;
             self.shared_before.store(true, Relaxed);
         }
-        Ok(Self::of(region, true, self.layout.clone()))
+        Ok(Self::of(region, Access::Read, self.layout.clone()))
     }
 
     /// A view of `nbytes` from `offset`.
     pub fn slice(&self, offset: usize, nbytes: usize) -> Result<Arc<Self>> {
-        Ok(Self::of(self.region()?.slice(offset, nbytes)?, self.readonly, None))
+        Ok(Self::of(self.region()?.slice(offset, nbytes)?, self.access, None))
     }
 
     /// A view with an element type and a shape, which must cover it exactly.
@@ -140,7 +142,7 @@ impl Buffer {
         if !region.device().is_multiple_of(layout.element.size()) {
             bail!(InvalidArgument, "a view at offset {} is not aligned for {:?}", region.offset, layout.element);
         }
-        Ok(Self::of(region, self.readonly, Some(Box::new(layout))))
+        Ok(Self::of(region, self.access, Some(Box::new(layout))))
     }
 
     /// Copies `data` to its start. It waits only if `data` is larger than 8 MiB, or the stream is 64 MiB behind.
@@ -205,7 +207,7 @@ impl Buffer {
         let stream = stream.stream.get()?;
         region.memory.context.core.check()?;
         let _active = stream.core.activate()?;
-        ordering::declare(&stream, &Uses::of([(&region.memory, !self.readonly)]))
+        ordering::declare(&stream, &Uses::of([(&region.memory, self.access)]))
     }
 
     /// Lets go of the memory without waiting. Live views defer the free.
@@ -220,6 +222,6 @@ impl fmt::Debug for Buffer {
         if let Some(layout) = &self.layout {
             write!(f, ", {:?} {:?}", layout.element, layout.shape)?;
         }
-        write!(f, "{}{})", if self.readonly { ", read-only" } else { "" }, self.region.state())
+        write!(f, "{}{})", if self.is_readonly() { ", read-only" } else { "" }, self.region.state())
     }
 }

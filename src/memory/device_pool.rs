@@ -4,11 +4,11 @@
 //! A block that one stream alone has used goes first to that stream's free list, where an allocation of the same
 //! size finds it with no driver call. What is not taken within a few milliseconds goes back to the pool.
 
-use super::allocation::drop_when_unused;
-use super::history::History;
-use crate::base::report;
+use super::history::{Extent, History, drop_when_unused};
+use crate::base::access::Access;
 use crate::base::stats::{Count, Counter};
-use crate::context::reclaim::{self, Pace};
+use crate::base::{report, wait};
+use crate::context::reclaim::{self, JobKind};
 use crate::context::{Core, Part};
 use crate::driver::context::{Attribute, device_attribute};
 use crate::driver::{code, memory, memory::RawPool};
@@ -29,7 +29,7 @@ struct Pool {
     core: Arc<Core>,
     raw: RawPool,
     limit: AtomicUsize,
-    /// Bytes drawn and not yet given back.
+    /// Bytes taken from the driver and not yet given back.
     held: AtomicUsize,
     /// Those of them that have been dropped.
     retired: AtomicUsize,
@@ -107,22 +107,25 @@ impl DevicePool {
         if let Some(reused) = pool.reuse(nbytes, stream) {
             return Ok(reused);
         }
-        if let Some(drawn) = pool.draw(nbytes, stream)? {
-            return Ok(drawn);
+        if let Some(taken) = pool.take_from_driver(nbytes, stream)? {
+            return Ok(taken);
         }
-        let mut drawn = None;
+        let mut taken = None;
         if pool.could_fit(nbytes)? {
             reclaim::wait_unless(|| {
                 let nothing_to_wait_for = pool.retired.load(Acquire) == 0;
-                drawn = pool.draw(nbytes, stream)?;
-                Ok(drawn.is_some() || nothing_to_wait_for)
+                taken = pool.take_from_driver(nbytes, stream)?;
+                Ok(taken.is_some() || nothing_to_wait_for)
             })?;
         }
-        if drawn.is_none() {
+        if taken.is_none() {
             self.trim()?;
-            drawn = pool.draw(nbytes, stream)?;
+            taken = pool.take_from_driver(nbytes, stream)?;
         }
-        drawn.map_or_else(|| pool.shortage(nbytes), Ok)
+        match taken {
+            Some(taken) => Ok(taken),
+            None => pool.shortage(nbytes),
+        }
     }
 }
 
@@ -137,7 +140,11 @@ impl Pool {
     }
 
     /// Takes memory from the driver's pool, or gives none if the device or the limit has no room.
-    fn draw(self: &Arc<Self>, nbytes: usize, stream: &Arc<Timeline>) -> Result<Option<(DeviceBlock, History)>> {
+    fn take_from_driver(
+        self: &Arc<Self>,
+        nbytes: usize,
+        stream: &Arc<Timeline>,
+    ) -> Result<Option<(DeviceBlock, History)>> {
         let active = self.core.activate()?;
         // On a capturing stream the allocation would become a node of the graph.
         let spare = if stream.admit()? == Mode::Run { None } else { Some(self.core.spare_stream(&active)?) };
@@ -147,7 +154,8 @@ impl Pool {
         }
         let allocate = || self.raw.allocate(nbytes, spare.unwrap_or(stream.raw));
         // Growing the pool by a large block takes milliseconds.
-        let address = match if nbytes > 1 << 20 { crate::base::wait::detached(allocate) } else { allocate() } {
+        let allocated = if nbytes > 1 << 20 { wait::detached(allocate) } else { allocate() };
+        let address = match allocated {
             Ok(address) => address,
             Err(failure) => {
                 self.held.fetch_sub(nbytes, AcqRel);
@@ -159,9 +167,9 @@ impl Pool {
         let ready = match spare {
             Some(spare) => spare.synchronize().map_err(CudaError::from),
             None => {
-                let (point, marked) = stream.advance();
-                history.add(stream, point, true, false);
-                marked
+                let (point, recorded) = stream.advance();
+                history.add(stream, point, Access::Write, Extent::AtItsPoint);
+                recorded
             }
         };
         match ready {
@@ -221,7 +229,8 @@ impl DeviceBlock {
         }
         list.blocks.push(Retired { stream, block: self, history, count });
         // Under the lock, so that whoever finds the list due can wait for that job.
-        if !std::mem::replace(&mut list.due, true) {
+        if !list.due {
+            list.due = true;
             empty_later(pool.clone(), index);
         }
     }
@@ -229,7 +238,7 @@ impl DeviceBlock {
 
 fn empty_later(pool: Arc<Pool>, index: usize) {
     let since = Instant::now();
-    reclaim::poll(Pace::Prompt, move || {
+    reclaim::poll(JobKind::Polling, move || {
         let now = reclaim::is_awaited() || since.elapsed() >= FREE_LIST_PATIENCE;
         if now {
             let list = std::mem::take(&mut *pool.free_lists[index].lock());
@@ -258,7 +267,7 @@ impl Drop for DeviceBlock {
         } else if let Err(CudaError::ContextLost(_)) = core.check() {
             // Pool memory outlives a reset.
             let pool = self.pool.clone();
-            reclaim::once(Pace::Blocking, move || {
+            reclaim::once(JobKind::Blocking, move || {
                 // SAFETY: as above.
                 report::clean_up("freeing device memory", || Ok(unsafe { memory::free(address, None) }?));
                 drop(pool);
@@ -273,7 +282,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         let core = self.core.clone();
         let raw = self.raw;
-        reclaim::once(Pace::Prompt, move || {
+        reclaim::once(JobKind::Polling, move || {
             // SAFETY: the pool owned it, and every block is gone. It belongs to the device, so it needs no context.
             report::clean_up("destroying a memory pool", || Ok(unsafe { raw.destroy() }?));
             drop(core);

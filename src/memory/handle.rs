@@ -1,27 +1,10 @@
-//! What a user's buffer holds. Graphs hold memory too, so counting these is how they learn that the user has let go.
+//! What a user's buffer holds.
 
 use super::Region;
 use crate::base::slot::{Borrowed, Slot};
 use crate::error::Result;
 use crate::stream::capture;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
-
-#[derive(Default)]
-pub(crate) struct HandleCounts {
-    open: AtomicUsize,
-    releases: AtomicUsize,
-}
-
-impl HandleCounts {
-    pub(crate) fn any_open(&self) -> bool {
-        self.open.load(Acquire) > 0
-    }
-
-    /// It rises when the buffer that was allocated is closed, and when the last view is. Other views come and go.
-    pub(crate) fn releases(&self) -> usize {
-        self.releases.load(Acquire)
-    }
-}
+use std::sync::atomic::Ordering::*;
 
 pub(crate) struct Handle {
     region: Region,

@@ -1,5 +1,6 @@
 //! Which streams have used an allocation, and how far each must get before others may.
 
+use crate::base::access::Access;
 use crate::context::reclaim;
 use crate::error::{CudaError, Result, bail};
 use crate::stream::Timeline;
@@ -12,8 +13,16 @@ struct Entry {
     /// 0 if it never wrote.
     wrote: u64,
     used: u64,
-    /// Set while another library may still be enqueuing a declared use, which is a write if true.
-    declared: Option<bool>,
+    /// Set while another library may still be enqueuing a declared use of this kind.
+    declared: Option<Access>,
+}
+
+/// Where on its stream a use ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    AtItsPoint,
+    /// Another library may enqueue more of it.
+    Open,
 }
 
 /// A point that must pass before a new use may begin.
@@ -32,14 +41,15 @@ impl Dependency {
     /// Gives the point to wait for, or none if another library is capturing the stream and the extent is still open.
     fn settle(&mut self) -> Result<Option<u64>> {
         if self.open {
-            let Some(tip) = self.stream.tip()? else { return Ok(None) };
-            (self.point, self.open) = (tip, false);
+            let Some(tail) = self.stream.record_tail()? else { return Ok(None) };
+            self.point = tail;
+            self.open = false;
         }
         Ok(Some(self.point))
     }
 
     /// Has `wait` wait for it. Work in a context that is gone needs no waiting for.
-    pub(super) fn honour(&mut self, wait: impl FnOnce(&Timeline, u64) -> Result<()>) -> Result<()> {
+    pub(super) fn wait_on(&mut self, wait: impl FnOnce(&Timeline, u64) -> Result<()>) -> Result<()> {
         let waited = self.settle().and_then(|point| match point {
             Some(point) => wait(&self.stream, point),
             None => bail!(
@@ -89,11 +99,11 @@ impl History {
 
     /// What a read, or a write, must wait for, leaving out the stream with the id `except`.
     #[inline]
-    pub(super) fn dependencies(&self, write: bool, except: Option<u64>) -> Dependencies {
+    pub(super) fn dependencies(&self, access: Access, except: Option<u64>) -> Dependencies {
         let mut found = Dependencies::new();
         for entry in self.0.iter().filter(|entry| Some(entry.stream.id) != except) {
-            let point = if write { entry.used } else { entry.wrote };
-            let open = entry.declared.is_some_and(|declared_write| write || declared_write);
+            let point = if access == Access::Write { entry.used } else { entry.wrote };
+            let open = entry.declared.is_some_and(|declared| declared.max(access) == Access::Write);
             if open || !entry.stream.is_past(point) {
                 found.push(Dependency { stream: entry.stream.clone(), point, open });
             }
@@ -105,33 +115,36 @@ impl History {
     pub(super) fn close(&mut self, dependency: &Dependency) {
         for entry in self.0.iter_mut().filter(|entry| entry.stream.id == dependency.stream.id) {
             entry.used = entry.used.max(dependency.point);
-            if entry.declared == Some(true) {
+            if entry.declared == Some(Access::Write) {
                 entry.wrote = entry.used;
             }
             // Readers need not wait again, but the next write, or the free, still covers what comes later.
-            entry.declared = entry.declared.map(|_| false);
+            entry.declared = entry.declared.map(|_| Access::Read);
         }
     }
 
     /// Notes a use that has waited for its dependencies.
     #[inline]
-    pub(super) fn add(&mut self, stream: &Arc<Timeline>, point: u64, write: bool, declared: bool) {
-        if write && !self.is_only(Some(stream.id)) {
+    pub(super) fn add(&mut self, stream: &Arc<Timeline>, point: u64, access: Access, extent: Extent) {
+        if access == Access::Write && !self.is_only(Some(stream.id)) {
             // Whoever waits for this write thereby waits for all that it waited for.
             self.0.retain(|entry| entry.stream.id == stream.id);
         }
-        let index = self.0.iter().position(|entry| entry.stream.id == stream.id).unwrap_or_else(|| {
-            self.forget_finished();
-            self.0.push(Entry { stream: stream.clone(), wrote: 0, used: 0, declared: None });
-            self.0.len() - 1
-        });
+        let index = match self.0.iter().position(|entry| entry.stream.id == stream.id) {
+            Some(index) => index,
+            None => {
+                self.forget_finished();
+                self.0.push(Entry { stream: stream.clone(), wrote: 0, used: 0, declared: None });
+                self.0.len() - 1
+            }
+        };
         let entry = &mut self.0[index];
         entry.used = entry.used.max(point);
-        if write {
+        if access == Access::Write {
             entry.wrote = entry.used;
         }
-        if declared {
-            entry.declared = Some(write || entry.declared == Some(true));
+        if extent == Extent::Open {
+            entry.declared = entry.declared.max(Some(access));
         }
     }
 
@@ -145,13 +158,27 @@ impl History {
         if self.0.len() < 32 {
             return Dependencies::new();
         }
-        self.dependencies(true, None).into_iter().filter(|reader| !reader.stream.is_durable()).take(2).collect()
+        self.dependencies(Access::Write, None)
+            .into_iter()
+            .filter(|reader| !reader.stream.is_durable())
+            .take(2)
+            .collect()
     }
 
     /// The only stream that may still be using the allocation, if there is just one or none but finished ones.
     #[inline]
     pub(super) fn sole_stream(&self) -> Option<&Arc<Timeline>> {
         let last = &self.0.last()?.stream;
-        self.dependencies(true, Some(last.id)).is_empty().then_some(last)
+        self.dependencies(Access::Write, Some(last.id)).is_empty().then_some(last)
     }
+}
+
+/// Drops `value` in the background, once the GPU has finished with the memory that has this history.
+pub(super) fn drop_when_unused(history: &History, value: impl Send + 'static) {
+    let mut pending = history.dependencies(Access::Write, None);
+    reclaim::poll(reclaim::JobKind::Polling, move || {
+        let _held = &value;
+        pending.retain(|dependency| !dependency.has_passed());
+        pending.is_empty()
+    });
 }

@@ -3,21 +3,24 @@
 mod allocation;
 mod buffer;
 mod device_pool;
-mod gate;
 mod handle;
+mod handle_counts;
 mod history;
+mod history_lock;
 pub(crate) mod ordering;
 mod pinned;
 mod pinned_pool;
+mod region;
 mod scratch;
 pub(crate) mod transfer;
 pub(crate) mod turns;
 
-pub(crate) use allocation::{Allocation, Region, require_size};
+pub(crate) use allocation::Allocation;
 pub use buffer::Buffer;
 pub(crate) use device_pool::require_memory_pools;
 pub(crate) use handle::Handle;
 pub use pinned::PinnedBuffer;
+pub(crate) use region::{Region, require_size};
 pub(crate) use scratch::Scratch;
 
 use crate::context::{Context, reclaim};

@@ -1,6 +1,7 @@
 //! Pinned buffers.
 
 use super::{Allocation, Handle, Region};
+use crate::base::access::Access;
 use crate::base::{slot::Slot, stats::Counter};
 use crate::context::Context;
 use crate::error::Result;
@@ -81,7 +82,7 @@ impl PinnedBuffer {
     pub fn synchronize(&self) -> Result<()> {
         let region = self.region()?;
         refuse_capture()?;
-        region.memory.wait(true)
+        region.memory.wait(Access::Write)
     }
 
     /// Lets go of the memory without waiting. Live views defer the free.

@@ -6,7 +6,7 @@
 
 use crate::base::stats::{Count, Counter};
 use crate::base::wait;
-use crate::context::{Core, Part, reclaim::Pace};
+use crate::context::{Core, Part, reclaim::JobKind};
 use crate::driver::memory;
 use crate::error::{CudaError, Result, bail};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -114,6 +114,6 @@ impl Drop for Pages {
         let host = self.host;
         // SAFETY: this value pinned the range, and the mapping is held until the job has run.
         let unpin = move || unsafe { memory::unpin(host) };
-        self.core.destroy_later(Pace::Blocking, "unpinning memory", self.mapping.take(), unpin);
+        self.core.destroy_later(JobKind::Blocking, "unpinning memory", self.mapping.take(), unpin);
     }
 }

@@ -5,6 +5,7 @@
 
 use super::ordering::{self, Uses};
 use super::{Allocation, Region};
+use crate::base::access::Access;
 use crate::driver::memory::{self, Route};
 use crate::error::{Result, bail};
 use crate::stream::{Mode, Timeline};
@@ -30,7 +31,7 @@ pub(crate) fn copy(stream: &Arc<Timeline>, route: Route, target: &Region, source
         bail!(InvalidArgument, "the source and the target of a copy overlap: copy through another buffer");
     }
     let _active = stream.core.activate()?;
-    let uses = Uses::of([(&target.memory, true), (&source.memory, false)]);
+    let uses = Uses::of([(&target.memory, Access::Write), (&source.memory, Access::Read)]);
     ordering::submit(stream, &uses, || {
         source.check_loan()?;
         target.check_loan()?;
@@ -52,7 +53,7 @@ pub(crate) fn fill(stream: &Arc<Timeline>, target: &Region, pattern: &[u8]) -> R
     }
     let _active = stream.core.activate()?;
     if target.nbytes > 0 {
-        ordering::submit(stream, &Uses::of([(&target.memory, true)]), || {
+        ordering::submit(stream, &Uses::of([(&target.memory, Access::Write)]), || {
             target.check_loan()?;
             // SAFETY: the range is the region's, and the noted use keeps it until the stream has passed the fill.
             Ok(unsafe { memory::fill(target.device(), target.nbytes, pattern, stream.raw) }?)
@@ -85,7 +86,9 @@ pub(crate) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Re
     let mut in_flight: [Option<Region>; 2] = [None, None];
     for (index, piece) in data.chunks(PIECE).enumerate() {
         // A graph keeps its staging, and waits for nothing now.
-        in_flight[index % 2].take().map(|earlier| earlier.memory.wait(true)).transpose()?;
+        if let Some(earlier) = in_flight[index % 2].take() {
+            earlier.memory.wait(Access::Write)?;
+        }
         if mode == Mode::Run {
             wait_for_room(stream, piece.len())?;
         }
@@ -95,7 +98,7 @@ pub(crate) fn upload(stream: &Arc<Timeline>, target: &Region, data: &[u8]) -> Re
             // The staging needs this event to be reused, and it lets readers elsewhere wait for just the upload.
             let point = stream.latest();
             stream.uploads.lock().add(point, piece.len());
-            stream.mark(point)?;
+            stream.event_for(point)?;
         }
         in_flight[index % 2] = Some(staged);
     }

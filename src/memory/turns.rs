@@ -3,37 +3,22 @@
 //! Each operation is ordered by itself, so two lanes that passed their requests through one scratch buffer would mix
 //! them. A lane therefore keeps its turn from its first write until all of its request has been enqueued.
 
-use super::Allocation;
+use super::allocation::{Allocation, NO_ONE};
 use crate::base::{process, wait};
 use crate::error::Result;
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// After this long a lane goes ahead, and the user is told: two bodies may be waiting for each other.
 const PATIENCE: Duration = Duration::from_secs(2);
-const NO_ONE: usize = 0;
 
 /// A lane, among those of all pipelines.
 #[derive(Clone, Copy)]
 pub(crate) struct Writer {
     pub(crate) pipeline: usize,
     pub(crate) lane: usize,
-}
-
-#[derive(Default)]
-pub(super) struct Turn {
-    /// The holder's thread number, plus one.
-    thread: AtomicUsize,
-    last_pipeline: AtomicUsize,
-    last_lane: AtomicUsize,
-}
-
-impl Turn {
-    pub(super) fn is_free(&self) -> bool {
-        self.thread.load(Relaxed) == NO_ONE
-    }
 }
 
 struct Held {

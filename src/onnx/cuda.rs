@@ -13,7 +13,7 @@ use super::session::{Session, SessionOptions};
 use super::tensor::{self, DeviceMemory, Tensor};
 use crate::base::{closeness, layout::Layout, report};
 use crate::context::ContextGuard;
-use crate::context::reclaim::{self, Pace};
+use crate::context::reclaim::{self, JobKind};
 use crate::driver::memory::{self, Route};
 use crate::error::{CudaError, Result, bail};
 use crate::memory::{Allocation, Region, transfer};
@@ -221,7 +221,7 @@ impl CudaModel {
 impl Drop for CudaModel {
     fn drop(&mut self) {
         if let Some(sessions) = self.sessions.take() {
-            reclaim::once(Pace::Blocking, move || sessions.release());
+            reclaim::once(JobKind::Blocking, move || sessions.release());
         }
     }
 }

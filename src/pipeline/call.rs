@@ -10,7 +10,7 @@ use super::plan::{self, Plan};
 use super::planner::Extent;
 use super::queue::{Admission, Start};
 use super::request::{Input, Output, Request};
-use super::scheduler::{Flight, HeldLane, Pack, Scheduler};
+use super::scheduler::{HeldLane, Pack, RunningPack, Scheduler};
 use super::waiting::{self, BatchGuard, Receipt};
 use crate::base::{heap, wait};
 use crate::error::{CudaError, Result, bail};
@@ -49,7 +49,7 @@ impl<'a> Started<'a> {
     pub(super) fn hand_over(self, scheduler: &'a Arc<Scheduler>) -> Self {
         let Self::Held(lane, run, arrival) = self else { return self };
         let (reply, receiver) = Reply::new(arrival);
-        Flight { lane, run, replies: vec![reply] }.watch();
+        RunningPack { lane, run, replies: vec![reply] }.watch();
         Self::Watched(Receipt::for_started_run(scheduler, receiver))
     }
 

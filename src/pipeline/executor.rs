@@ -11,6 +11,7 @@ use super::planner::Planner;
 use super::program::Program;
 use super::request::{Output, Place, Request, Source};
 use super::spec::{ArraySpec, ValueRange};
+use crate::base::access::Access;
 use crate::base::layout::Layout;
 use crate::base::{heap, stats::Counter, wait};
 use crate::driver::memory::Route;
@@ -319,7 +320,7 @@ fn copy_on_device(lane: &LaneState, range: Range<usize>, layout: &Layout) -> Res
     let memory = Allocation::on_device(lane.stream.context.clone(), &lane.stream, range.len(), Some(Counter::Buffers))?;
     let target = Region::whole(memory);
     transfer::copy(&lane.stream, Route::OnDevice, &target, &lane.memory.output.slice(range.start, range.len())?)?;
-    // Without a mark now, the buffer's first use would wait for all that the lane has run by then.
-    lane.stream.mark(lane.stream.latest())?;
-    Ok(Buffer::of(target, false, Some(Box::new(layout.clone()))))
+    // Without an event now, the buffer's first use would wait for all that the lane has run by then.
+    lane.stream.event_for(lane.stream.latest())?;
+    Ok(Buffer::of(target, Access::Write, Some(Box::new(layout.clone()))))
 }

@@ -1,8 +1,9 @@
 //! A captured request, with everything of ours that it uses, and the check that it is still right to replay.
 
 use super::foreign_memory::ForeignMemory;
+use crate::base::access::Access;
 use crate::base::stats::{Count, Counter};
-use crate::context::{Core, reclaim::Pace};
+use crate::context::{Core, reclaim::JobKind};
 use crate::driver::stream::{RawGraph, RawGraphExec};
 use crate::error::Result;
 use crate::memory::ordering::{self, Uses};
@@ -55,9 +56,9 @@ impl Dependencies {
         let mut uses = Uses::of([]);
         let mut modules: Vec<Arc<dyn Any + Send + Sync>> = Vec::new();
         let mut revisions: Vec<Arc<KeptRevision>> = Vec::new();
-        for (object, write) in kept {
+        for (object, access) in kept {
             if let Ok(memory) = object.clone().downcast::<Allocation>() {
-                uses.add(memory, write);
+                uses.add(memory, access);
             } else if let Ok(revision) = object.clone().downcast::<KeptRevision>() {
                 if !revisions.iter().any(|known| known.is_of_same_thing(&revision)) {
                     revisions.push(revision);
@@ -69,7 +70,7 @@ impl Dependencies {
         let mut buffers = Vec::new();
         let mut written = Vec::new();
         let mut private = Vec::new();
-        for (memory, write) in uses.iter() {
+        for (memory, access) in uses.iter() {
             if lane_memory.holders().any(|own| Arc::ptr_eq(own, memory)) {
                 continue;
             }
@@ -82,7 +83,7 @@ impl Dependencies {
                 let releases = if memory.handles.any_open() { memory.handles.releases() } else { 0 };
                 buffers.push((memory.clone(), releases));
             }
-            if write {
+            if access == Access::Write {
                 written.push(memory.clone());
             }
         }
@@ -148,6 +149,6 @@ impl Drop for Graph {
         let exec = self.exec;
         let held = (self.count.take(), std::mem::take(&mut self.dependencies.modules));
         // SAFETY: this value owned it.
-        self.core.destroy_later(Pace::Prompt, "destroying a graph", held, move || unsafe { exec.destroy() });
+        self.core.destroy_later(JobKind::Polling, "destroying a graph", held, move || unsafe { exec.destroy() });
     }
 }

@@ -9,6 +9,7 @@ use super::plan::Plan;
 use super::program::Program;
 use super::queue::Numbered;
 use super::view::{GraphNotes, Lane, Parts, Purpose};
+use crate::base::access::Access;
 use crate::base::wait;
 use crate::context::{ContextGuard, Shared};
 use crate::error::{BodyError, CudaError, Result};
@@ -135,11 +136,11 @@ impl LaneState {
             signals: Signals::new(context, options.max_packed_requests.max(1))?,
         };
         let uses = Uses::of([
-            (memory.host_input.memory.clone(), false),
-            (memory.input.memory.clone(), true),
-            (memory.output.memory.clone(), true),
-            (memory.host_output.memory.clone(), true),
-            (memory.signals.0.clone(), true),
+            (memory.host_input.memory.clone(), Access::Read),
+            (memory.input.memory.clone(), Access::Write),
+            (memory.output.memory.clone(), Access::Write),
+            (memory.host_output.memory.clone(), Access::Write),
+            (memory.signals.0.clone(), Access::Write),
         ]);
         Ok(Self {
             index,
@@ -306,7 +307,7 @@ impl LaneState {
                 self.phase = Phase::Finished;
             }
             Phase::Broken => {
-                let end = self.stream.present("waiting for a failed request")?;
+                let end = self.stream.tail_to_wait_for("waiting for a failed request")?;
                 if !wait::sleep_until(patience, || self.stream.has_reached(end))? {
                     return Ok(false);
                 }

@@ -145,7 +145,7 @@ impl LaneState {
         Ok(enqueued.completed_plan)
     }
 
-    /// Libraries allocate and tune on a thread's first sight of a shape, so a capture always follows a direct run.
+    /// Libraries allocate and tune the first time a thread meets a shape, so a capture follows a direct run.
     fn call_body_and_capture(&mut self, program: &Program, plan: &Plan, capture: Capture) -> Result<Option<Plan>> {
         let completed_plan = self.call_body(program, plan)?;
         self.capture_if_due(program, plan, capture)?;

@@ -11,6 +11,7 @@ use super::planner::Placement;
 use super::request::{Input, Request, Source};
 use super::scheduler::{HeldLane, Scheduler};
 use super::view::{Lane, Parts, Purpose};
+use crate::base::access::Access;
 use crate::base::layout::Layout;
 use crate::base::{process, slot::Slot, wait};
 use crate::driver::memory::Route;
@@ -163,7 +164,9 @@ impl State {
             for (index, (own, span)) in inputs.iter().zip(&plan.inputs).enumerate() {
                 let spec = executor.planner.declaration.inputs.get(index);
                 let end = if index < *given_inputs { own.end } else { own.start };
-                spec.map_or(Ok(()), |spec| spec.check_values(&staging[own.start..end]))?;
+                if let Some(spec) = spec {
+                    spec.check_values(&staging[own.start..end])?;
+                }
                 executor::fill_spare(&mut staging[end..span.end], spec);
             }
             executor::write_indices(staging, plan, std::iter::once(*rows));
@@ -190,7 +193,7 @@ impl State {
     fn wait(&mut self) -> Result<()> {
         self.require_submitted()?;
         self.lane.settle(None)?;
-        self.pinned_outputs.iter().try_for_each(|(_, region)| region.memory.wait(false))
+        self.pinned_outputs.iter().try_for_each(|(_, region)| region.memory.wait(Access::Read))
     }
 
     /// A condition that says when the submitted request has finished.

@@ -59,7 +59,9 @@ impl Planner {
     /// Checks that each array is what its layout says, and is where the lanes can reach it.
     pub(super) fn check_arrays(&self, request: &Request) -> Result<()> {
         for (index, input) in request.inputs.iter().enumerate() {
-            if let Some(name) = input.name.as_ref().filter(|_| self.declaration.is_empty()) {
+            if let Some(name) = input.name.as_ref()
+                && self.declaration.is_empty()
+            {
                 bail!(
                     InvalidArgument,
                     "an input is named `{name}`, but this pipeline declares none: pass them in order"

@@ -21,7 +21,7 @@ use super::queue::{Packs, Queue};
 use super::workers;
 use crate::base::stats::{Count, Counter};
 use crate::base::{process, report, wait};
-use crate::context::reclaim::{self, Pace};
+use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result};
 use crate::stream::poller;
 use smallvec::SmallVec;
@@ -230,10 +230,10 @@ impl Drop for HeldLane {
         let stream = Arc::clone(&lane.stream);
         let mut lane = Some(lane);
         let mut end = None;
-        reclaim::poll(Pace::Prompt, move || {
+        reclaim::poll(JobKind::Polling, move || {
             let has_finished = || {
                 if end.is_none() {
-                    end = stream.tip()?;
+                    end = stream.record_tail()?;
                 }
                 end.map_or(Ok(false), |end| stream.has_reached(end))
             };
@@ -291,10 +291,12 @@ impl Pack {
     }
 
     /// Starts it on this thread, which may call the body. If that fails, its callers are seen to.
-    pub(super) fn start(self) -> Option<Flight> {
+    pub(super) fn start(self) -> Option<RunningPack> {
         let Self { mut lane, jobs, plan } = self;
         match run_jobs(&mut lane, plan, &jobs) {
-            Ok(run) => return Some(Flight { lane, run, replies: jobs.into_iter().map(|job| job.reply).collect() }),
+            Ok(run) => {
+                return Some(RunningPack { lane, run, replies: jobs.into_iter().map(|job| job.reply).collect() });
+            }
             Err(_) if jobs.len() > 1 => workers::run(move || run_each_alone(lane, jobs)),
             Err(error) => answer(lane, jobs.into_iter().map(|job| job.reply).zip([Err(error)])),
         }
@@ -345,13 +347,13 @@ fn run_alone(lane: &mut HeldLane, job: &Job) -> Outcome {
 }
 
 /// A run that has been started, with a reply for each of its shares.
-pub(super) struct Flight {
+pub(super) struct RunningPack {
     pub(super) lane: HeldLane,
     pub(super) run: Run,
     pub(super) replies: Vec<Reply>,
 }
 
-impl Flight {
+impl RunningPack {
     /// Waits on this thread, and delivers. A thread that has signals to handle leaves a long wait to the poller.
     pub(super) fn wait(mut self) {
         match self.lane.settle(wait::time_before_interrupts()) {

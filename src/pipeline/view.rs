@@ -2,6 +2,7 @@
 
 use super::graph::GraphSwitch;
 use super::plan::{Plan, Signature};
+use crate::base::access::Access;
 use crate::base::{layout::Layout, slot::Slot};
 use crate::driver::memory;
 use crate::error::{Result, bail};
@@ -56,7 +57,7 @@ pub(super) enum Purpose {
 }
 
 fn array(whole: &Region, span: &Range<usize>, layout: &Layout) -> Result<Arc<Buffer>> {
-    Ok(Buffer::of(whole.slice(span.start, span.len())?, false, Some(Box::new(layout.clone()))))
+    Ok(Buffer::of(whole.slice(span.start, span.len())?, Access::Write, Some(Box::new(layout.clone()))))
 }
 
 fn arrays(whole: &Region, spans: &[Range<usize>], layouts: &[Layout]) -> Result<Vec<Arc<Buffer>>> {

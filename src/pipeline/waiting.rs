@@ -7,7 +7,7 @@ use super::job::{Job, Outcome};
 use super::queue::{Admission, Claim, Joined, Refusal, Start, Ticket, Wanted};
 use super::scheduler::{HeldLane, Pack, Scheduler};
 use crate::base::{process, wait};
-use crate::context::reclaim::{self, Pace};
+use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result, bail};
 use crate::stream::capture;
 use futures_channel::oneshot::Receiver;
@@ -219,7 +219,7 @@ impl Drop for Receipt<'_> {
         // A run that has started goes on, and `drain` must wait for what it holds.
         let mut is_over = move || !matches!(receiver.try_recv(), Ok(None));
         if !is_over() {
-            reclaim::poll(Pace::Prompt, is_over);
+            reclaim::poll(JobKind::Polling, is_over);
         }
     }
 }

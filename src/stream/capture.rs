@@ -1,6 +1,7 @@
 //! What the SDK learns while a pipeline's body runs on this thread: where its work goes, and what a graph must keep.
 
 use super::Timeline;
+use crate::base::access::Access;
 use crate::base::report;
 use crate::driver::stream::RawGraph;
 use crate::error::{CudaError, Result};
@@ -9,8 +10,8 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// An object that captured work uses, and whether it writes to it.
-pub(crate) type Kept = (Arc<dyn Any + Send + Sync>, bool);
+/// An object that captured work uses, and how.
+pub(crate) type Kept = (Arc<dyn Any + Send + Sync>, Access);
 
 /// Counts the changes to something that captured work depends on.
 #[derive(Clone, Default)]
@@ -153,7 +154,7 @@ pub(crate) fn keep(stream: &Timeline, objects: impl IntoIterator<Item = Kept>) {
 
 /// The graph is captured again once `revision` is no longer `seen`.
 pub(crate) fn keep_revision(stream: &Timeline, revision: &Revision, seen: usize) {
-    keep(stream, [(Arc::new(KeptRevision { revision: revision.clone(), seen }) as _, false)]);
+    keep(stream, [(Arc::new(KeptRevision { revision: revision.clone(), seen }) as _, Access::Read)]);
 }
 
 /// Fails the capture even if the body catches the error, because the graph would lack what it asked for.
@@ -168,7 +169,10 @@ pub(crate) fn refuse_host_work(what: &str) -> Result<()> {
             CudaError::Capturing(format!("{what} on the host cannot be captured, since a graph would not repeat it"));
         log.spoiled.get_or_insert(error).clone()
     };
-    LOG.try_with(|log| log.borrow_mut().as_mut().map(spoil)).ok().flatten().map_or(Ok(()), Err)
+    match LOG.try_with(|log| log.borrow_mut().as_mut().map(spoil)) {
+        Ok(Some(error)) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// A capture in progress on this thread. Dropping it throws the graph away. The context must stay current.
@@ -203,7 +207,11 @@ impl Recording {
         }
         stream.capture_has_ended();
         let captured = Captured { graph: ended?, kept: log.kept };
-        log.spoiled.map_or(alive.map(|()| captured), Err)
+        if let Some(error) = log.spoiled {
+            return Err(error);
+        }
+        alive?;
+        Ok(captured)
     }
 }
 

@@ -3,7 +3,7 @@
 //! The first of these wins: the innermost stream scope on the thread, the task's stream, the stream chosen with
 //! `set_current_stream`, and the thread's logical stream 0. Each is per context.
 
-use super::set::ThreadStreams;
+use super::set::{Owner, ThreadStreams};
 use super::{Claim, Stream, StreamRef, StreamSet};
 use crate::base::process;
 use crate::base::scopes::{Open, Stack, Undo};
@@ -40,7 +40,9 @@ struct Visit {
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        if let Some(context) = self.context.upgrade().filter(|_| !process::forked()) {
+        if let Some(context) = self.context.upgrade()
+            && !process::forked()
+        {
             let _streams = context.part::<StreamSet>().map(|set| set.threads.lock().remove(&self.thread));
         }
     }
@@ -142,7 +144,7 @@ fn logical(context: &Arc<Shared>, index: usize) -> Result<Arc<Claim>> {
     if let Some(claim) = with_thread_streams(context, |streams| streams.logical.get(&index).cloned())? {
         return Ok(claim);
     }
-    let claim = context.part::<StreamSet>()?.claim(0, false)?;
+    let claim = context.part::<StreamSet>()?.claim(0, Owner::Sdk)?;
     with_thread_streams(context, |streams| streams.logical.insert(index, claim.clone()))?;
     Ok(claim)
 }

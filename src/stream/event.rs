@@ -4,7 +4,7 @@ use super::timeline::has_finished;
 use super::{Timeline, current, poller};
 use crate::base::stats::{Count, Counter};
 use crate::base::{slot::Slot, wait};
-use crate::context::{Context, Core, Shared, reclaim::Pace};
+use crate::context::{Context, Core, Shared, reclaim::JobKind};
 use crate::driver::stream::RawEvent;
 use crate::error::{Result, bail};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -125,7 +125,9 @@ impl Drop for Inner {
         let raw = self.raw;
         let count = self.count.take();
         // SAFETY: this value owned the event.
-        self.context.core.destroy_later(Pace::Prompt, "destroying an event", count, move || unsafe { raw.destroy() });
+        self.context
+            .core
+            .destroy_later(JobKind::Polling, "destroying an event", count, move || unsafe { raw.destroy() });
     }
 }
 

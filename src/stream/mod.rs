@@ -114,7 +114,7 @@ impl Stream {
     /// Waits for the work now on it without blocking a thread. Dropping the future leaves the work running.
     pub fn finished(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         poller::when(self.stream.get().and_then(|stream| {
-            let point = stream.present("waiting for a stream")?;
+            let point = stream.tail_to_wait_for("waiting for a stream")?;
             let timeline = Arc::clone(&stream);
             Ok(move || timeline.has_reached(point))
         }))
@@ -137,7 +137,7 @@ impl Stream {
         if self == other {
             return Ok(());
         }
-        let point = that.present("wait_stream")?;
+        let point = that.tail_to_wait_for("wait_stream")?;
         let _active = this.core.activate()?;
         this.refuse_capture("wait_stream")?;
         this.follow(&that, point)
@@ -153,7 +153,7 @@ impl Context {
     /// A stream that nothing else uses. A lower number is a higher priority, clamped to the device's range.
     pub fn stream(&self, priority: i32) -> Result<Arc<Stream>> {
         let context = self.shared.get()?;
-        let claim = context.part::<StreamSet>()?.claim(priority, true)?;
+        let claim = context.part::<StreamSet>()?.claim(priority, set::Owner::User)?;
         Ok(Stream::of(StreamRef { context, claim }))
     }
 

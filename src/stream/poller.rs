@@ -79,7 +79,11 @@ fn check(watch: &Mutex<Watch>) -> bool {
     let waker = watch.waker.take();
     drop(watch);
     // A waker can call into a runtime that is shutting down.
-    waker.filter(|_| !process::abandoned()).into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker
+        && !process::abandoned()
+    {
+        waker.wake();
+    }
     true
 }
 
@@ -87,12 +91,14 @@ pub(crate) fn start() -> Result<()> {
     static STARTED: OnceCell<()> = OnceCell::new();
     let work = || {
         let mut last_change = Instant::now();
-        let mut pushed = 0;
+        let mut seen_ticket = 0;
         while !process::abandoned() {
             let progressed = QUEUE.serve(0, |_, job| run(job));
-            if progressed || std::mem::replace(&mut pushed, QUEUE.horizon()) != pushed {
+            let next_ticket = QUEUE.next_ticket();
+            if progressed || next_ticket != seen_ticket {
                 last_change = Instant::now();
             }
+            seen_ticket = next_ticket;
             wait::back_off(last_change);
         }
     };

@@ -16,6 +16,13 @@ const MAX_IDLE: usize = 64;
 
 type Idle = Mutex<VecDeque<Arc<Timeline>>>;
 
+/// `stats()` counts only the streams that a user holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Owner {
+    User,
+    Sdk,
+}
+
 /// The right to enqueue work on a stream. Buffers remember only the [`Timeline`], so they do not keep it from reuse.
 pub(crate) struct Claim {
     pub(crate) timeline: Arc<Timeline>,
@@ -25,10 +32,14 @@ pub(crate) struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade().filter(|_| !process::forked()) {
+        if let Some(home) = self.home.upgrade()
+            && !process::forked()
+        {
             let mut idle = home.lock();
             idle.push_back(self.timeline.clone());
-            let _surplus = (idle.len() > MAX_IDLE && self.timeline.kind == Kind::Owned).then(|| idle.pop_front());
+            if idle.len() > MAX_IDLE && self.timeline.kind == Kind::Owned {
+                idle.pop_front();
+            }
         }
     }
 }
@@ -60,25 +71,29 @@ impl Part for StreamSet {
     const PLACE: usize = 0;
 
     fn new(core: &Arc<Core>) -> Result<Self> {
-        let (idle, idle_lanes, known, threads) = Default::default();
-        Ok(Self { core: core.clone(), idle, idle_lanes, known, threads })
+        Ok(Self {
+            core: core.clone(),
+            idle: Arc::default(),
+            idle_lanes: Arc::default(),
+            known: Mutex::default(),
+            threads: Mutex::default(),
+        })
     }
 }
 
 impl StreamSet {
-    /// A stream for one owner, who is the user if `counted`.
-    pub(super) fn claim(&self, priority: i32, counted: bool) -> Result<Arc<Claim>> {
+    pub(super) fn claim(&self, priority: i32, owner: Owner) -> Result<Arc<Claim>> {
         let active = self.core.activate()?;
         let priority = match priority {
             0 => 0,
             _ => driver::context::priority_range().map(|(highest, lowest)| priority.clamp(highest, lowest))?,
         };
-        Ok(self.issue(self.obtain(&active, &self.idle, Kind::Owned, priority)?, counted))
+        Ok(self.issue(self.obtain(&active, &self.idle, Kind::Owned, priority)?, owner))
     }
 
     pub(crate) fn claim_for_lane(&self) -> Result<Arc<Claim>> {
         let active = self.core.activate()?;
-        Ok(self.issue(self.obtain(&active, &self.idle_lanes, Kind::Lane, 0)?, false))
+        Ok(self.issue(self.obtain(&active, &self.idle_lanes, Kind::Lane, 0)?, Owner::Sdk))
     }
 
     /// The stream that was given back last and has no work left, or else a new one.
@@ -119,7 +134,7 @@ impl StreamSet {
             },
         };
         // A destroyed stream's handle can recur, so each borrowing starts a timeline of its own.
-        Ok(self.issue(self.track(raw, kind, 0), true))
+        Ok(self.issue(self.track(raw, kind, 0), Owner::User))
     }
 
     fn track(&self, raw: RawStream, kind: Kind, priority: i32) -> Arc<Timeline> {
@@ -133,13 +148,14 @@ impl StreamSet {
         timeline
     }
 
-    fn issue(&self, timeline: Arc<Timeline>, counted: bool) -> Arc<Claim> {
+    fn issue(&self, timeline: Arc<Timeline>, owner: Owner) -> Arc<Claim> {
         let home = match timeline.kind {
             Kind::Owned => Arc::downgrade(&self.idle),
             Kind::Lane => Arc::downgrade(&self.idle_lanes),
             _ => Weak::new(),
         };
-        let claim = Arc::new(Claim { timeline, home, _count: counted.then(|| Counter::Streams.hold(1)) });
+        let count = (owner == Owner::User).then(|| Counter::Streams.hold(1));
+        let claim = Arc::new(Claim { timeline, home, _count: count });
         if claim.timeline.is_durable() {
             self.known.lock().claims.insert(claim.timeline.raw, Arc::downgrade(&claim));
         }
@@ -152,8 +168,8 @@ impl StreamSet {
         let mut points = Vec::with_capacity(timelines.len());
         for timeline in &timelines {
             points.push(match timeline.kind {
-                Kind::Lane => timeline.present("synchronising the context")?,
-                Kind::Owned => timeline.tip()?.unwrap_or(timeline.latest()),
+                Kind::Lane => timeline.tail_to_wait_for("synchronising the context")?,
+                Kind::Owned => timeline.record_tail()?.unwrap_or(timeline.latest()),
                 _ => timeline.latest(),
             });
         }

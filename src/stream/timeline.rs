@@ -1,9 +1,9 @@
 //! A stream as a numbered series of operations, which other streams and the host can wait for.
 //!
-//! Note [Lazy marks]: an operation only takes the next number. An event (a mark) is recorded when someone first needs
-//! to wait for that number, so staying on one stream costs no driver call. That is safe only while the stream cannot
-//! be destroyed or start capturing unseen. So a borrowed or exported stream is marked at each operation, and a lane's
-//! stream is marked before its capture begins.
+//! Note [Lazy events]: an operation only takes the next number. An event is recorded when someone first needs to wait
+//! for that number, so staying on one stream costs no driver call. That is safe only while the stream cannot be
+//! destroyed or start capturing unseen. So a borrowed or exported stream gets an event after each operation, and a
+//! lane's stream gets one before its capture begins.
 //!
 //! Note [Waits that the sanitizer sees]: a stream need not wait for a point that the host has seen pass. But
 //! compute-sanitizer's `--track-stream-ordered-races` learns nothing from an event query, and tells only the streams
@@ -15,7 +15,7 @@ use super::capture::{self, Recording};
 use crate::base::stats::{Count, Counter};
 use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::base::{process, wait};
-use crate::context::{Core, reclaim::Pace};
+use crate::context::{Core, reclaim::JobKind};
 use crate::driver::stream::{RawEvent, RawStream};
 use crate::error::{CudaError, Result, bail};
 use parking_lot::Mutex;
@@ -24,8 +24,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 
-/// Beyond this many pending marks, the newest is moved forward instead: waits are then longer than they need be.
-const MAX_MARKS: usize = 64;
+/// Beyond this many pending events, the newest is moved forward instead: waits are then longer than they need be.
+const MAX_EVENTS: usize = 64;
 /// The driver's queue holds about 1,024 operations, and a launch blocks when it is full.
 const DEEP_QUEUE: u64 = 512;
 
@@ -50,15 +50,19 @@ pub(crate) enum Mode {
 }
 
 #[derive(Default)]
-struct Marks {
+struct Events {
     /// Each event covers every operation up to its number. A waiter's clone keeps it from being recorded again.
     pending: VecDeque<(u64, Arc<RawEvent>)>,
     spare: Vec<Arc<RawEvent>>,
 }
 
-/// Queries a mark. The context must be current. See Note [Waits that the sanitizer sees].
-pub(super) fn has_finished(mark: &RawEvent) -> Result<bool> {
-    Ok(mark.is_done()? && mark.synchronize().map(|()| true)?)
+/// Queries an event. The context must be current. See Note [Waits that the sanitizer sees].
+pub(super) fn has_finished(event: &RawEvent) -> Result<bool> {
+    if !event.is_done()? {
+        return Ok(false);
+    }
+    event.synchronize()?;
+    Ok(true)
 }
 
 pub(crate) struct Timeline {
@@ -71,11 +75,11 @@ pub(crate) struct Timeline {
     issued: AtomicU64,
     /// The number up to which the host has seen everything finish.
     completed: AtomicU64,
-    /// Whether other libraries have the handle. See Note [Lazy marks].
+    /// Whether other libraries have the handle. See Note [Lazy events].
     exported: AtomicBool,
-    /// Changes only under the lock on `marks`.
+    /// Changes only under the lock on `events`.
     capturing: AtomicBool,
-    marks: Mutex<Marks>,
+    events: Mutex<Events>,
     /// For each other stream, the number that this one has already been made to wait for.
     followed: Mutex<FxHashMap<u64, u64>>,
     pub(crate) uploads: Mutex<UploadBacklog>,
@@ -96,7 +100,7 @@ impl Timeline {
             completed: AtomicU64::new(0),
             exported: AtomicBool::new(!ours),
             capturing: AtomicBool::new(false),
-            marks: Mutex::default(),
+            events: Mutex::default(),
             followed: Mutex::default(),
             uploads: Mutex::default(),
             count: ours.then(|| Counter::DriverStreams.hold(1)),
@@ -124,7 +128,11 @@ impl Timeline {
         }
         let _active = self.core.activate()?;
         self.exported.store(true, SeqCst);
-        self.mark(self.latest()).map(drop).inspect_err(|_| self.exported.store(false, SeqCst))
+        if let Err(error) = self.event_for(self.latest()) {
+            self.exported.store(false, SeqCst);
+            return Err(error);
+        }
+        Ok(())
     }
 
     /// Readies an idle stream for a new owner, unless it still has work: that would stall the new one.
@@ -134,8 +142,11 @@ impl Timeline {
             Err(CudaError::Capturing(_)) => false,
             answer => answer?,
         };
-        self.exported.fetch_and(!idle, SeqCst);
-        self.core.check().map(|()| idle)
+        if idle {
+            self.exported.store(false, SeqCst);
+        }
+        self.core.check()?;
+        Ok(idle)
     }
 
     /// Checks that this thread may enqueue work here now. The context must be current.
@@ -182,9 +193,11 @@ impl Timeline {
         // Only an interpreter cares whether a call may block, so only there is the depth kept track of.
         let latest = self.latest();
         if latest % (DEEP_QUEUE / 4) == DEEP_QUEUE / 4 - 1 && !self.is_past(latest) {
-            let previous = self.marks.lock().pending.back().map(|(point, _)| *point);
-            previous.map(|point| self.has_reached(point)).transpose()?;
-            self.mark(latest)?;
+            let previous = self.events.lock().pending.back().map(|(point, _)| *point);
+            if let Some(point) = previous {
+                self.has_reached(point)?;
+            }
+            self.event_for(latest)?;
         }
         if self.is_past(latest.saturating_sub(DEEP_QUEUE)) { work() } else { wait::detached(work) }
     }
@@ -198,136 +211,149 @@ impl Timeline {
         if !self.exported.load(SeqCst) {
             return (point, Ok(()));
         }
-        let marked = self.record(&mut self.marks.lock()).map(drop);
-        if marked.is_err() && wait::detached(|| self.raw.synchronize()).is_ok() {
-            // It could not be marked later, so there must be nothing left to wait for.
+        let recorded = self.record(&mut self.events.lock()).map(drop);
+        if recorded.is_err() && wait::detached(|| self.raw.synchronize()).is_ok() {
+            // No event could be recorded for it later, so there must be nothing left to wait for.
             self.completed.fetch_max(point, AcqRel);
         }
-        (point, marked)
+        (point, recorded)
     }
 
-    /// Records a mark that covers all operations so far. The context must be current.
-    fn record(&self, marks: &mut Marks) -> Result<Arc<RawEvent>> {
+    /// Records an event that covers all operations so far. The context must be current.
+    fn record(&self, events: &mut Events) -> Result<Arc<RawEvent>> {
         let point = self.latest();
-        if marks.pending.len() >= MAX_MARKS / 2 && point.is_multiple_of(16) {
-            // A query costs ten times a record, so one query retires many marks.
-            let (middle, event) = &marks.pending[marks.pending.len() / 2];
+        if events.pending.len() >= MAX_EVENTS / 2 && point.is_multiple_of(16) {
+            // A query costs ten times a record, so one query retires many events.
+            let (middle, event) = &events.pending[events.pending.len() / 2];
             if has_finished(event)? {
                 self.completed.fetch_max(*middle, AcqRel);
             }
         }
-        while let Some((_, event)) = marks.pending.pop_front_if(|(point, _)| self.is_past(*point)) {
-            marks.spare.push(event);
+        while let Some((_, event)) = events.pending.pop_front_if(|(point, _)| self.is_past(*point)) {
+            events.spare.push(event);
         }
-        let full = marks.pending.len() >= MAX_MARKS;
-        if let Some((newest, event)) =
-            marks.pending.back_mut().filter(|(_, event)| full && Arc::strong_count(event) == 1)
+        let full = events.pending.len() >= MAX_EVENTS;
+        if full
+            && let Some((newest, event)) = events.pending.back_mut()
+            && Arc::strong_count(event) == 1
         {
             event.record(self.raw)?;
             *newest = point;
             return Ok(event.clone());
         }
-        let event = match marks.spare.iter().rposition(|event| Arc::strong_count(event) == 1) {
-            Some(index) => marks.spare.swap_remove(index),
+        let event = match events.spare.iter().rposition(|event| Arc::strong_count(event) == 1) {
+            Some(index) => events.spare.swap_remove(index),
             None => Arc::new(RawEvent::create(false)?),
         };
-        event.record(self.raw).inspect_err(|_| marks.spare.push(event.clone()))?;
-        marks.pending.push_back((point, event.clone()));
+        let recorded = event.record(self.raw);
+        if recorded.is_err() {
+            events.spare.push(event.clone());
+        }
+        recorded?;
+        events.pending.push_back((point, event.clone()));
         Ok(event)
     }
 
     /// The earliest event that covers `point`, or none if that has passed.
-    pub(crate) fn mark(&self, point: u64) -> Result<Option<Arc<RawEvent>>> {
+    pub(crate) fn event_for(&self, point: u64) -> Result<Option<Arc<RawEvent>>> {
         if self.is_past(point) {
             return Ok(None);
         }
         let _active = self.core.activate()?;
-        let mut marks = self.marks.lock();
+        let mut events = self.events.lock();
         if self.is_past(point) {
             return Ok(None);
         }
-        match marks.pending.iter().find(|(covered, _)| *covered >= point) {
+        match events.pending.iter().find(|(covered, _)| *covered >= point) {
             Some((_, event)) => Ok(Some(event.clone())),
-            None if self.is_durable() => self.record(&mut marks).map(Some),
-            // Another thread is between numbering an operation and marking it, so nothing has been handed over yet.
-            None => Ok(marks.pending.back().map(|(_, event)| event.clone())),
+            None if self.is_durable() => self.record(&mut events).map(Some),
+            // Another thread is between numbering an operation and recording its event, so nothing has been handed over yet.
+            None => Ok(events.pending.back().map(|(_, event)| event.clone())),
         }
     }
 
     /// A point after all the work now on the stream, other libraries' included. There is none while one captures it.
-    pub(crate) fn tip(&self) -> Result<Option<u64>> {
+    pub(crate) fn record_tail(&self) -> Result<Option<u64>> {
         let _active = self.core.activate()?;
-        let mut marks = self.marks.lock();
+        let mut events = self.events.lock();
         if self.capturing.load(Acquire) {
-            // What a lane is capturing is not work yet, and all before it was marked.
+            // What a lane is capturing is not work yet, and an event covers all before it.
             return Ok(Some(self.latest()));
         }
         if self.raw.is_capturing()? {
             return Ok(None);
         }
         let point = self.issued.fetch_add(1, SeqCst) + 1;
-        self.record(&mut marks)?;
+        self.record(&mut events)?;
         if self.exported.load(SeqCst) && self.raw.is_capturing()? {
             // A capture has just begun. If it took the event, asking about that would spoil it.
-            let captured = marks.pending.pop_back();
-            marks.spare.extend(captured.map(|(_, event)| event));
+            let captured = events.pending.pop_back();
+            events.spare.extend(captured.map(|(_, event)| event));
             return Ok(None);
         }
         Ok(Some(point))
     }
 
-    /// Like `tip`, for a caller who is about to wait.
-    pub(crate) fn present(&self, what: &str) -> Result<u64> {
+    /// Like `record_tail`, for a caller who is about to wait.
+    pub(crate) fn tail_to_wait_for(&self, what: &str) -> Result<u64> {
         if let Kind::PerThread(_) = self.kind {
-            self.core.activate().and_then(|_active| self.mode())?;
+            let _active = self.core.activate()?;
+            self.mode()?;
         }
-        self.tip()?.filter(|_| !capture::is_recording(self)).ok_or_else(|| self.uncapturable(what))
+        match self.record_tail()? {
+            Some(point) if !capture::is_recording(self) => Ok(point),
+            _ => Err(self.uncapturable(what)),
+        }
     }
 
     pub(crate) fn has_reached(&self, point: u64) -> Result<bool> {
-        self.mark(point)?.map_or(Ok(true), |event| self.poll(&event))
+        match self.event_for(point)? {
+            Some(event) => self.poll(&event),
+            None => Ok(true),
+        }
     }
 
-    /// Whether one of this stream's marks has finished, which it then notes.
+    /// Whether one of this stream's events has finished, which it then notes.
     fn poll(&self, event: &Arc<RawEvent>) -> Result<bool> {
         let _active = self.core.activate()?;
         let done = has_finished(event)?;
         if done {
-            self.pass(event);
+            self.note_finished(event);
         }
         Ok(done)
     }
 
-    /// Notes that `event` has finished.
-    fn pass(&self, event: &Arc<RawEvent>) {
-        if let Some((covered, _)) = self.marks.lock().pending.iter().find(|(_, other)| Arc::ptr_eq(event, other)) {
+    fn note_finished(&self, event: &Arc<RawEvent>) {
+        if let Some((covered, _)) = self.events.lock().pending.iter().find(|(_, other)| Arc::ptr_eq(event, other)) {
             self.completed.fetch_max(*covered, AcqRel);
         }
     }
 
     /// Makes the host wait for `point`.
     pub(crate) fn wait_for(&self, point: u64) -> Result<()> {
-        // Held for the whole wait, the mark cannot be moved on to later work.
-        let Some(event) = self.mark(point)? else { return Ok(()) };
+        // Held for the whole wait, the event cannot be moved on to later work.
+        let Some(event) = self.event_for(point)? else { return Ok(()) };
         wait::until(|| self.poll(&event))
     }
 
     /// It polls an event. The driver's own wait would spin for as long as it lasts, could not be interrupted, and
     /// would spoil a capture that a lane began meanwhile.
     pub(crate) fn synchronize(&self) -> Result<()> {
-        self.wait_for(self.present("waiting for a stream")?)
+        self.wait_for(self.tail_to_wait_for("waiting for a stream")?)
     }
 
     pub(super) fn is_done(&self) -> Result<bool> {
         let _active = self.core.activate()?;
-        let _no_capture_begins = self.marks.lock();
+        let _no_capture_begins = self.events.lock();
         if self.kind == Kind::Lane && self.capturing.load(Acquire) && !capture::is_recording(self) {
             return Ok(false);
         }
         self.refuse_capture("querying a stream")?;
         let point = self.latest();
         let done = self.raw.is_done()?;
-        self.completed.fetch_max(if done { point } else { 0 }, AcqRel);
+        if done {
+            self.completed.fetch_max(point, AcqRel);
+        }
         Ok(done)
     }
 
@@ -336,7 +362,7 @@ impl Timeline {
         if self.followed.lock().get(&other.id).is_some_and(|&followed| followed >= point) {
             return Ok(());
         }
-        if let Some(event) = other.mark(point)? {
+        if let Some(event) = other.event_for(point)? {
             self.raw.wait_event(*event)?;
         }
         let mut followed = self.followed.lock();
@@ -349,23 +375,23 @@ impl Timeline {
 
     /// Starts to capture a lane's stream. The context must be current.
     pub(crate) fn begin_capture(self: &Arc<Self>) -> Result<Recording> {
-        let mut marks = self.marks.lock();
+        let mut events = self.events.lock();
         self.issued.fetch_add(1, SeqCst);
-        self.record(&mut marks)?;
+        self.record(&mut events)?;
         self.raw.begin_capture()?;
         self.capturing.store(true, Release);
         Ok(Recording::new(self.clone()))
     }
 
     pub(super) fn capture_has_ended(&self) {
-        let _marks = self.marks.lock();
+        let _events = self.events.lock();
         self.capturing.store(false, Release);
     }
 }
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        let Marks { pending, spare } = std::mem::take(self.marks.get_mut());
+        let Events { pending, spare } = std::mem::take(self.events.get_mut());
         let mut events: Vec<RawEvent> =
             pending.into_iter().map(|(_, event)| event).chain(spare).map(|event| *event).collect();
         let count = self.count.take();
@@ -375,14 +401,17 @@ impl Drop for Timeline {
         } else if events.is_empty() {
             return;
         }
-        self.core.destroy_later(Pace::Prompt, "destroying a stream", count, move || {
+        self.core.destroy_later(JobKind::Polling, "destroying a stream", count, move || {
             // SAFETY: the timeline owned these, and each is forgotten once destroyed, so a second try skips it.
             unsafe {
                 while let Some(event) = events.last() {
                     event.destroy()?;
                     events.pop();
                 }
-                stream.map_or(Ok(()), |stream| stream.destroy())
+                if let Some(stream) = stream {
+                    stream.destroy()?;
+                }
+                Ok(())
             }
         });
     }

@@ -19,6 +19,7 @@ mod error;
 #[path = "../../src/base"]
 mod base {
     pub(crate) use crate::stand_ins::{process, report, stats, sync, wait};
+    pub(crate) mod access;
     pub(crate) mod slot;
 }
 
@@ -40,17 +41,18 @@ mod stream {
 
 #[path = "../../src/memory"]
 mod memory {
+    use crate::base::access::Access;
     use crate::stand_ins::turns;
     use crate::stream::Timeline;
     use std::sync::Arc;
 
-    mod gate;
     mod history;
+    mod history_lock;
     pub(crate) mod ordering;
 
     #[derive(Default)]
     pub(crate) struct Allocation {
-        gate: gate::Gate,
+        history: history_lock::HistoryLock,
         context: crate::context::Shared,
         pub(crate) accesses: crate::gpu::Accesses,
     }
@@ -67,7 +69,7 @@ mod memory {
         fn forget_later(&self, _: &Arc<Timeline>, _: u64) {}
 
         pub(crate) fn use_on_host(&self, write: bool) {
-            let _pass = self.gate.pass_for_host(write).unwrap();
+            let _guard = self.history.lock_for_host(if write { Access::Write } else { Access::Read }).unwrap();
             self.accesses.by_host(write);
             shuttle::thread::yield_now();
             self.accesses.by_host(write);
@@ -79,7 +81,7 @@ mod memory {
     }
 }
 
-use base::slot::Slot;
+use base::{access::Access, slot::Slot};
 use memory::{Allocation, ordering, ordering::Uses};
 use shuttle::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use shuttle::thread;
@@ -113,7 +115,7 @@ fn copy(stream: &Arc<Timeline>, target: &Arc<Allocation>, source: &Arc<Allocatio
         stream.raw.enqueue(&[(&target.accesses, true), (&source.accesses, false)]);
         Ok(())
     };
-    ordering::submit(stream, &Uses::of([(target, true), (source, false)]), enqueue).unwrap();
+    ordering::submit(stream, &Uses::of([(target, Access::Write), (source, Access::Read)]), enqueue).unwrap();
 }
 
 struct CountsDrops(Arc<AtomicUsize>);

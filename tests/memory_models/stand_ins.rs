@@ -87,13 +87,15 @@ pub(crate) mod context {
             true
         }
 
-        pub(crate) fn destroy_later<H>(&self, _: reclaim::Pace, _: &str, _: H, _: impl FnMut() -> Result<()>) {}
+        pub(crate) fn destroy_later<H>(&self, _: reclaim::JobKind, _: &str, _: H, _: impl FnMut() -> Result<()>) {}
     }
 
     pub(crate) mod reclaim {
-        pub(crate) enum Pace {
-            Prompt,
+        pub(crate) enum JobKind {
+            Polling,
         }
+
+        pub(crate) fn poll(_: JobKind, _: impl FnMut() -> bool) {}
 
         pub(crate) fn note_held_by_capture() {}
     }
@@ -134,5 +136,5 @@ pub(crate) mod capture {
 
     pub(crate) fn spoil(_: &Timeline, _: &CudaError) {}
 
-    pub(crate) fn keep(_: &Timeline, _: impl Iterator<Item = (Arc<dyn std::any::Any>, bool)>) {}
+    pub(crate) fn keep(_: &Timeline, _: impl Iterator<Item = (Arc<dyn std::any::Any>, crate::base::access::Access)>) {}
 }

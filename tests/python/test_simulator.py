@@ -32,8 +32,9 @@ def test_the_nth_call_fails_with_a_typed_error_and_the_next_works(ctx, kernels):
     before = simulator.call_count("cuLaunchKernel")
     simulator.fail_call("cuLaunchKernel", 2, INVALID_VALUE)
     kernels.add_to(buffer, buffer, 1, 4)
-    with pytest.raises(cushare.CudaError, match="cuLaunchKernel"):
+    with pytest.raises(cushare.DriverError, match="cuLaunchKernel") as raised:
         kernels.add_to(buffer, buffer, 10, 4)
+    assert (raised.value.call, raised.value.code) == ("cuLaunchKernel", INVALID_VALUE)
     kernels.add_to(buffer, buffer, 100, 4)
     same(values(buffer), ints(4, 101))
     assert simulator.call_count("cuLaunchKernel") == before + 3

@@ -55,10 +55,15 @@ struct Operation(Mutex<Option<Pending>>);
 
 #[pymethods]
 impl Operation {
-    /// Returns the result in a tuple. Until there is one it returns `None`, and rings `bell` with `token` later.
-    fn poll<'py>(&self, py: Python<'py>, bell: &Bell, token: usize) -> PyResult<Option<(Bound<'py, PyAny>,)>> {
+    /// Returns the result in a tuple. Until there is one it returns `None`, and gives `token` to `loop_waker` later.
+    fn poll<'py>(
+        &self,
+        py: Python<'py>,
+        loop_waker: &LoopWaker,
+        token: usize,
+    ) -> PyResult<Option<(Bound<'py, PyAny>,)>> {
         let mut future = self.0.lock().take().expect("a coroutine is never resumed after its end");
-        let waker = Waker::from(Arc::new(Ringer { wire: bell.0.clone(), token }));
+        let waker = Waker::from(Arc::new(TaskWaker { channel: loop_waker.0.clone(), token }));
         match gil::hold(py, || match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(result) => result.map(Some),
             Poll::Pending => Ok(None),
@@ -78,66 +83,66 @@ impl Operation {
     }
 }
 
-struct Wire {
+struct Channel {
     reader: UnixStream,
     writer: UnixStream,
     tokens: Mutex<Vec<usize>>,
 }
 
 /// Tells an event loop, through a file descriptor, which futures to poll again.
-#[pyclass(frozen, name = "_Bell", module = "cushare._native")]
-struct Bell(Arc<Wire>);
+#[pyclass(frozen, name = "_LoopWaker", module = "cushare._native")]
+struct LoopWaker(Arc<Channel>);
 
 #[pymethods]
-impl Bell {
+impl LoopWaker {
     #[new]
     fn new() -> PyResult<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;
         writer.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Wire { reader, writer, tokens: Mutex::default() })))
+        Ok(Self(Arc::new(Channel { reader, writer, tokens: Mutex::default() })))
     }
 
     fn fileno(&self) -> RawFd {
         self.0.reader.as_raw_fd()
     }
 
-    /// Whether `take` has any. If not it offers the core, which the thread that rings may need.
-    fn has_rung(&self) -> bool {
-        let has_rung = !self.0.tokens.lock().is_empty();
-        if !has_rung {
+    /// Whether `take` has any. If not it offers the core, which the waking thread may need.
+    fn has_tokens(&self) -> bool {
+        let has_tokens = !self.0.tokens.lock().is_empty();
+        if !has_tokens {
             std::thread::yield_now();
         }
-        has_rung
+        has_tokens
     }
 
-    /// The tokens rung since the last call.
+    /// The tokens that have come since the last call.
     fn take(&self) -> Vec<usize> {
-        // Emptied first, so that a ring which comes in between leaves a byte behind rather than a token.
+        // Emptied first, so that a wake which comes in between leaves a byte behind rather than a token.
         let _ = (&self.0.reader).read(&mut [0; 64]);
         std::mem::take(&mut self.0.tokens.lock())
     }
 }
 
-struct Ringer {
-    wire: Arc<Wire>,
+struct TaskWaker {
+    channel: Arc<Channel>,
     token: usize,
 }
 
-impl Wake for Ringer {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
-        let mut tokens = self.wire.tokens.lock();
+        let mut tokens = self.channel.tokens.lock();
         tokens.push(self.token);
         let first = tokens.len() == 1;
         drop(tokens);
         if first {
             // It can fail only when the socket is full, and then the loop is awake already.
-            let _ = (&self.wire.writer).write(&[0]);
+            let _ = (&self.channel.writer).write(&[0]);
         }
     }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.setattr("_Operation", module.py().get_type::<Operation>())?;
-    module.setattr("_Bell", module.py().get_type::<Bell>())
+    module.setattr("_LoopWaker", module.py().get_type::<LoopWaker>())
 }

@@ -9,7 +9,7 @@ use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::convert::{Bad, FromPy};
-use crate::{errors, gil, interpreter, scopes};
+use crate::{errors, gil, interpreter, task_streams};
 
 /// The lock is taken only with the GIL held, and never while Python code runs.
 pub struct Callback(Mutex<Option<Py<PyAny>>>);
@@ -43,7 +43,7 @@ impl Callback {
         gil::call_back(|py| {
             let callable = self.0.lock().as_ref().map(|callable| callable.bind(py).clone());
             let callable = callable.ok_or_else(|| errors::named(py, "ClosedError", "it was collected".to_owned()))?;
-            let result = scopes::as_body(py, || call(&callable))?;
+            let result = task_streams::as_body(py, || call(&callable))?;
             if !result.is_none()
                 && matches!(result.get_type().name()?.to_str()?, "coroutine" | "generator" | "async_generator")
             {

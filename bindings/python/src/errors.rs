@@ -5,10 +5,10 @@ use std::any::Any;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use crate::{generated, values};
+use crate::{classes, generated};
 
 pub fn named(py: Python<'_>, class: &str, message: String) -> PyErr {
-    match values::class(py, class).and_then(|class| Ok(class.cast_into::<PyType>()?)) {
+    match classes::class(py, class).and_then(|class| Ok(class.cast_into::<PyType>()?)) {
         Ok(class) => PyErr::from_type(class, message),
         Err(error) => error,
     }
@@ -36,5 +36,5 @@ pub fn from_panic(py: Python<'_>, payload: &(dyn Any + Send)) -> PyErr {
 }
 
 pub fn is_ours(py: Python<'_>, error: &PyErr) -> bool {
-    values::class(py, "CudaError").is_ok_and(|base| error.is_instance(py, &base))
+    classes::class(py, "CudaError").is_ok_and(|base| error.is_instance(py, &base))
 }

@@ -20,7 +20,7 @@ use crate::convert::Given;
 use crate::dlpack::{self, Device};
 use crate::element::Element;
 use crate::import::NEIGHBOURS;
-use crate::{errors, generated, gil, interpreter, memory, scopes};
+use crate::{errors, generated, gil, interpreter, memory, task_streams};
 
 const LEGACY_STREAM: usize = 1;
 
@@ -51,7 +51,7 @@ impl Export {
 
     fn remember(&mut self, handle: usize) {
         // A lane's stream lasts, and a use on any other would make the lanes wait for each other.
-        if !scopes::in_body() && !self.afterwards.contains(&handle) {
+        if !task_streams::in_body() && !self.afterwards.contains(&handle) {
             self.afterwards.push(handle);
         }
     }
@@ -150,7 +150,7 @@ impl generated::Buffer {
         let (array, element, device) = self.describe(py)?;
         let unknown = || PyAttributeError::new_err(format!("the array interface has no {}: use DLPack", element.name));
         let kind = element.kind.ok_or_else(unknown)?;
-        let torch = if scopes::in_body() { None } else { torch_stream(py, device)? };
+        let torch = if task_streams::in_body() { None } else { torch_stream(py, device)? };
         let (mut export, stream) = gil::hold(py, || {
             let mut export = Export::of(&self.inner)?;
             let current = self.inner.context()?.current_stream()?;

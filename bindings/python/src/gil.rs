@@ -19,12 +19,20 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::interpreter::SameThread;
-use crate::scopes::TaskStreams;
-use crate::{errors, greenlets, interpreter, turnstile};
+use crate::task_streams::TaskStreams;
+use crate::{errors, gil_handoff, greenlets, interpreter};
+
+/// The stable ABI cannot ask whether the GIL is held.
+#[derive(Clone, Copy, PartialEq)]
+enum Gil {
+    /// The core is running directly beneath `hold`.
+    Held,
+    /// It is released, or is not ours to release.
+    Released,
+}
 
 thread_local! {
-    /// Whether the core is running directly beneath `hold`. The stable ABI cannot ask whether the GIL is held.
-    static HOLDING: Cell<bool> = const { Cell::new(false) };
+    static STATE: Cell<Gil> = const { Cell::new(Gil::Released) };
     /// The exception that has ended this thread's wait, on its way out of the core.
     static FROM_SIGNAL_HANDLER: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
@@ -35,22 +43,22 @@ static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
 static SANITIZED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
-fn marked<T>(holding: bool, work: impl FnOnce() -> T) -> T {
-    struct Restore<'a>(&'a Cell<bool>, bool);
+fn with_state<T>(state: Gil, work: impl FnOnce() -> T) -> T {
+    struct Restore<'a>(&'a Cell<Gil>, Gil);
     impl Drop for Restore<'_> {
         fn drop(&mut self) {
             self.0.set(self.1);
         }
     }
-    HOLDING.with(|flag| {
-        let _restore = Restore(flag, flag.replace(holding));
+    STATE.with(|flag| {
+        let _restore = Restore(flag, flag.replace(state));
         work()
     })
 }
 
 #[inline]
 fn guarded<T>(
-    holding: bool,
+    state: Gil,
     streams: Option<&TaskStreams>,
     call: impl FnOnce() -> Result<T> + Send,
 ) -> thread::Result<Result<T>> {
@@ -58,7 +66,7 @@ fn guarded<T>(
         Some(streams) => streams.around(call),
         None => call(),
     };
-    marked(holding, || catch_unwind(AssertUnwindSafe(|| if is_sanitized() { rarely(call) } else { call() })))
+    with_state(state, || catch_unwind(AssertUnwindSafe(|| if is_sanitized() { rarely(call) } else { call() })))
 }
 
 #[inline]
@@ -78,13 +86,13 @@ fn rarely<T>(work: impl FnOnce() -> T) -> T {
 pub fn hold<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     greenlets::wait_for_anothers_capture(py)?;
     let streams = TaskStreams::current(py)?;
-    finish(py, guarded(true, streams.as_ref().map(Bound::get), call))
+    finish(py, guarded(Gil::Held, streams.as_ref().map(Bound::get), call))
 }
 
 /// Like `hold`, for a call that enqueues nothing.
 #[inline]
 pub fn hold_plain<T>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-    finish(py, guarded(true, None, call))
+    finish(py, guarded(Gil::Held, None, call))
 }
 
 /// Like `hold_plain`, for a call that can neither wait nor call back, and so needs no thread-local state.
@@ -104,7 +112,7 @@ pub fn release<T: Send>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send)
     greenlets::wait_for_anothers_capture(py)?;
     let streams = TaskStreams::current(py)?;
     let streams = streams.as_ref().map(Bound::get);
-    finish(py, turnstile::pass(py, || guarded(false, streams, call)))
+    finish(py, gil_handoff::without_gil(py, || guarded(Gil::Released, streams, call)))
 }
 
 /// Calls the core to copy `nbytes`. A small copy takes less time than handing the GIL over and back.
@@ -114,31 +122,33 @@ pub fn copying<T: Send>(py: Python<'_>, nbytes: usize, call: impl FnOnce() -> Re
 
 /// Runs code that may or may not hold the GIL, such as a deleter that another library calls.
 pub fn unknown(work: impl FnOnce() + Send) {
-    let mut work = Some(|| _ = marked(false, || catch_unwind(AssertUnwindSafe(work))));
+    let mut work = Some(|| _ = with_state(Gil::Released, || catch_unwind(AssertUnwindSafe(work))));
     if is_sanitized() {
         Python::try_attach(|py| py.detach(|| work.take().map(|work| work())));
     }
-    work.into_iter().for_each(|work| work());
+    if let Some(work) = work {
+        work();
+    }
 }
 
 /// Drops a guard, which calls the driver to put a context back.
 #[inline]
 pub fn end<T>(_: Python<'_>, guard: T) {
     if is_sanitized() {
-        marked(true, || rarely(|| drop(guard)));
+        with_state(Gil::Held, || rarely(|| drop(guard)));
     }
 }
 
 /// Inside `hold`, releases the GIL round a step that can wait.
 pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
-    if !HOLDING.get() {
+    if STATE.get() == Gil::Released {
         return work();
     }
     // Neither the core's closures nor its guards hold Python objects.
     let work = SameThread(work);
-    // SAFETY: the flag is set only while `hold` or `end` has the GIL.
+    // SAFETY: the state is `Held` only while `hold` or `end` has the GIL.
     let py = unsafe { Python::assume_attached() };
-    py.detach(|| SameThread(marked(false, { work }.0))).0
+    py.detach(|| SameThread(with_state(Gil::Released, { work }.0))).0
 }
 
 /// A callback's exception, on its way through the core to whichever caller it fails.
@@ -167,12 +177,12 @@ pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), Ca
         })
     };
     let exiting = || Err(CallbackError::Failed { reason: "the interpreter is shutting down".to_owned(), thrown: None });
-    marked(false, || Python::try_attach(call).unwrap_or_else(exiting))
+    with_state(Gil::Released, || Python::try_attach(call).unwrap_or_else(exiting))
 }
 
 /// Runs the handlers of any signals that have come, and says whether one raised an exception.
 fn run_signal_handlers() -> bool {
-    let raised = marked(false, || Python::try_attach(|py| py.check_signals().err())).flatten();
+    let raised = with_state(Gil::Released, || Python::try_attach(|py| py.check_signals().err())).flatten();
     let was_raised = raised.is_some();
     if was_raised {
         FROM_SIGNAL_HANDLER.set(raised);
@@ -207,10 +217,15 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+fn is_first_thread() -> bool {
+    // SAFETY: the call has no preconditions.
+    let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+    thread == i64::from(std::process::id())
+}
+
 /// gevent gives Python's main thread a greenlet's `ident`, so the process's first thread counts too.
 fn may_be_main_thread() -> bool {
-    // SAFETY: the call has no preconditions.
-    thread_local!(static IS_FIRST: bool = unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id()));
+    thread_local!(static IS_FIRST: bool = is_first_thread());
     this_thread() == MAIN_THREAD.load(Ordering::Relaxed) || IS_FIRST.with(|is_first| *is_first)
 }
 

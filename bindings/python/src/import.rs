@@ -14,7 +14,7 @@ use crate::array::Array;
 use crate::convert::{self, Bad, FromPy, ToPy};
 use crate::dlpack::{self, Access, Device};
 use crate::element::{Element, FOREIGN_ORDER};
-use crate::{errors, generated, gil, interpreter, scopes};
+use crate::{errors, generated, gil, interpreter, task_streams};
 
 pub const NEIGHBOURS: &str = "cushare._neighbours";
 
@@ -63,7 +63,10 @@ pub fn borrow(
         return Err(Bad::says("is a GPU array that is not contiguous in row-major order: pass a contiguous copy"));
     }
     // A lane's next request waits for nobody, so its body hands nothing back.
-    if let Some(producers) = producers.filter(|_| !capturing && !scopes::in_body()) {
+    if let Some(producers) = producers
+        && !capturing
+        && !task_streams::in_body()
+    {
         let handle = interpreter::call_in(py, NEIGHBOURS, "stream_of", (value, context.device()))?;
         if let Some(handle) = Option::<usize>::from_py(&handle)? {
             // SAFETY: it is the current stream of the array's library, which lasts for the call that was given the array.
@@ -74,7 +77,9 @@ pub fn borrow(
         }
     }
     let buffer = gil::hold(py, || {
-        if let Some(handle) = wait_for.filter(|_| !capturing) {
+        if let Some(handle) = wait_for
+            && !capturing
+        {
             // SAFETY: the array interface demands that the stream which it names lives as long as the array.
             ours.wait_stream(&*unsafe { context.stream_from_raw(handle) }?)?;
         }
@@ -122,7 +127,8 @@ fn read_interface(interface: &Bound<'_, PyAny>) -> Result<(Array, Option<usize>)
     if stream == Some(0) {
         return Err(Bad::says("names stream 0, which the array interface forbids: 1 is the legacy default stream"));
     }
-    let (shape, strides): (Vec<_>, Option<Vec<_>>) = (entry(interface, "shape")?, entry(interface, "strides")?);
+    let shape: Vec<_> = entry(interface, "shape")?;
+    let strides: Option<Vec<_>> = entry(interface, "strides")?;
     Ok((Array::new(address, item, shape.into(), strides.map(Into::into), readonly)?, stream))
 }
 

@@ -136,7 +136,8 @@ impl Kernel {
     )]
     fn launch(&self, grid: Given, block: Given, args: &Bound<'_, PyTuple>, shared_bytes: Given) -> PyResult<()> {
         let py = args.py();
-        let (grid, block): (Dim3, Dim3) = (grid.read("Kernel.launch: `grid`")?, block.read("Kernel.launch: `block`")?);
+        let grid: Dim3 = grid.read("Kernel.launch: `grid`")?;
+        let block: Dim3 = block.read("Kernel.launch: `block`")?;
         let shared_bytes = shared_bytes.read_or("Kernel.launch: `shared_bytes`", 0)?;
         let mut made = Vec::new();
         let mut producers = Producers::default();

@@ -10,7 +10,7 @@ use crate::array::Array;
 use crate::convert::{Given, ToPy};
 use crate::generated::{Lease, Pipeline};
 use crate::host::{Readable, Writable};
-use crate::{errors, gil, pinned, scopes};
+use crate::{errors, gil, pinned, task_streams};
 
 /// A lease's signature, and its pipeline: the collector would otherwise clear a body that the lease can still call.
 pub type Held = OnceLock<(Signature, Py<Pipeline>)>;
@@ -23,7 +23,7 @@ pub struct Acquired {
 
 impl ToPy for Acquired {
     fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        if scopes::is_in_event_loop(py)? {
+        if task_streams::is_in_event_loop(py)? {
             gil::hold_plain(py, || cushare::ffi::tie_to_event_loop(&self.lease))?;
         }
         let lease = Lease { inner: self.lease.into(), state: (self.signature, self.pipeline).into() };

@@ -7,14 +7,16 @@
 
 mod aio;
 mod callback;
+mod classes;
 mod convert;
 mod errors;
 mod gil;
+mod gil_handoff;
 mod greenlets;
 mod host;
 mod interpreter;
 mod overlap;
-mod turnstile;
+mod task_streams;
 mod values;
 
 mod array;
@@ -52,6 +54,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     generated::register(module)?;
+    task_streams::install(module.py())?;
     scopes::register(module)?;
     context_block::install(module.py())?;
     aio::register(module)?;

@@ -17,14 +17,14 @@ use crate::{gil, interpreter};
 /// How many warnings can wait for the GIL. `stats()` counts the failures behind any that are dropped.
 const BACKLOG: usize = 1024;
 
-enum Courier {
+enum Forwarder {
     NotStarted,
     Running(SyncSender<String>, JoinHandle<()>),
     Stopped,
 }
 
-static COURIER: Mutex<Courier> = Mutex::new(Courier::NotStarted);
-/// The process that the courier's thread lives in, or 0. In a forked child its lock may be held for ever.
+static FORWARDER: Mutex<Forwarder> = Mutex::new(Forwarder::NotStarted);
+/// The process that the forwarder's thread lives in, or 0. In a forked child its lock may be held for ever.
 static HOME: AtomicU32 = AtomicU32::new(0);
 
 fn at_home() -> bool {
@@ -56,14 +56,14 @@ impl sdk::Logger for ToLogging {
         if !at_home() {
             return Ok(());
         }
-        let mut courier = COURIER.lock();
-        if let Courier::NotStarted = *courier {
+        let mut forwarder = FORWARDER.lock();
+        if let Forwarder::NotStarted = *forwarder {
             let (sender, receiver) = sync_channel(BACKLOG);
             let thread = thread::Builder::new().name("cushare-logging".to_owned());
             let started = thread.spawn(move || receiver.into_iter().for_each(deliver));
-            *courier = started.map_or(Courier::NotStarted, |thread| Courier::Running(sender, thread));
+            *forwarder = started.map_or(Forwarder::NotStarted, |thread| Forwarder::Running(sender, thread));
         }
-        if let Courier::Running(sender, _) = &*courier {
+        if let Forwarder::Running(sender, _) = &*forwarder {
             let _ = sender.try_send(text);
         }
         Ok(())
@@ -75,8 +75,8 @@ fn stop_logging(py: Python<'_>) {
     if !at_home() {
         return;
     }
-    let courier = std::mem::replace(&mut *COURIER.lock(), Courier::Stopped);
-    if let Courier::Running(sender, thread) = courier {
+    let forwarder = std::mem::replace(&mut *FORWARDER.lock(), Forwarder::Stopped);
+    if let Forwarder::Running(sender, thread) = forwarder {
         drop(sender);
         let _ = py.detach(|| thread.join());
     }

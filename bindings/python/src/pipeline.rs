@@ -15,14 +15,14 @@ use crate::generated::Pipeline;
 use crate::host::Readable;
 use crate::lease::Acquired;
 use crate::options::GivenOptions;
-use crate::{aio, element, gil, interpreter, values};
+use crate::{aio, classes, element, gil, interpreter};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
 
 impl FromPy for Shaped {
     fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-        if value.is_instance(&values::class(value.py(), "Layout")?)? {
+        if value.is_instance(&classes::class(value.py(), "Layout")?)? {
             return element::layout(value).map(Self);
         }
         let layout = Readable::from_py(value)?.array.layout();

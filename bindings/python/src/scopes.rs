@@ -1,27 +1,18 @@
 //! `with` on contexts and streams.
 //!
 //! The driver keeps the current context per thread, so a block's guard goes on a list of its thread. In an asyncio
-//! task the current stream must follow the task across `await`, so it goes in a context variable, and each call into
-//! the core makes it the thread's for just that call. Elsewhere it is simply the thread's, which costs half as much.
+//! task the current stream goes in `task_streams`. Elsewhere it is simply the thread's, which costs half as much.
 
-use std::cell::{Cell, RefCell};
-use std::ptr;
+use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cushare::{ContextGuard, Result, StreamGuard};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
-use pyo3::{ffi, intern};
-use smallvec::SmallVec;
 
 use crate::convert::{self, Given};
 use crate::generated::{Context, Stream};
-use crate::{errors, gil, interpreter};
-
-/// The address of the object that a `with` block was opened on.
-type Key = usize;
+use crate::task_streams::{Entry, Key, TaskStreams};
+use crate::{errors, gil};
 
 #[expect(dead_code, reason = "the guards are held for their drop")]
 enum Guard {
@@ -31,7 +22,6 @@ enum Guard {
 
 thread_local! {
     static BLOCKS: RefCell<Vec<(Key, Guard)>> = const { RefCell::new(Vec::new()) };
-    static IN_BODY: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline]
@@ -47,16 +37,20 @@ pub fn close<T>(object: &Bound<'_, T>) -> PyResult<()> {
         let innermost = blocks.pop_if(|block| block.0 == key);
         innermost.or_else(|| Some(blocks.remove(blocks.iter().rposition(|block| block.0 == key)?)))
     });
-    block.map(|block| gil::end(object.py(), block)).ok_or_else(|| {
+    let Some(block) = block else {
         let message = "this `with` block was not entered on this thread, so it cannot end here: end it where it began";
-        errors::named(object.py(), "WrongThreadError", message.to_owned())
-    })
+        return Err(errors::named(object.py(), "WrongThreadError", message.to_owned()));
+    };
+    gil::end(object.py(), block);
+    Ok(())
 }
 
 #[inline]
 pub fn enter_context(this: &Bound<'_, Context>) -> PyResult<()> {
     let context = &this.get().inner;
-    gil::instant(this.py(), || context.enter()).map(|guard| open(this, Guard::Context(guard)))
+    let guard = gil::instant(this.py(), || context.enter())?;
+    open(this, Guard::Context(guard));
+    Ok(())
 }
 
 #[pymethods]
@@ -111,113 +105,6 @@ impl Stream {
         }
         close(this)
     }
-}
-
-#[derive(Clone)]
-struct Entry {
-    /// There is none for a stream from `set_current_stream`.
-    block: Option<Key>,
-    /// A handle of its own, since a child task can outlive the block, and the user's handle with it.
-    stream: Arc<cushare::Stream>,
-}
-
-type Entries = SmallVec<[Entry; 2]>;
-
-/// The value of the context variable: the streams that a task has made current, innermost last. It never changes.
-#[pyclass(frozen, name = "_TaskStreams", module = "cushare._native")]
-pub struct TaskStreams(Entries);
-
-/// How many exist. With none, a call need not read the variable.
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-/// The variable's `get` and `set`. The C functions for them are not in the stable ABI.
-static VARIABLE: PyOnceLock<(Py<PyAny>, Py<PyAny>)> = PyOnceLock::new();
-
-impl Drop for TaskStreams {
-    fn drop(&mut self) {
-        LIVE.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-fn variable(py: Python<'_>) -> &(Py<PyAny>, Py<PyAny>) {
-    VARIABLE.get(py).expect("made when the module was imported")
-}
-
-/// Importing asyncio takes longer than importing this package, so that is left to those who use it.
-#[inline]
-pub fn is_in_event_loop(py: Python<'_>) -> PyResult<bool> {
-    static RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if RUNNING_LOOP.get(py).is_none()
-        && let Some(events) = interpreter::imported_as(intern!(py, "asyncio.events"))?
-    {
-        let _ = RUNNING_LOOP.set(py, events.getattr("_get_running_loop")?.unbind());
-    }
-    RUNNING_LOOP.get(py).map_or(Ok(false), |running_loop| Ok(!running_loop.bind(py).call0()?.is_none()))
-}
-
-impl TaskStreams {
-    #[inline]
-    pub fn current(py: Python<'_>) -> PyResult<Option<Bound<'_, Self>>> {
-        if LIVE.load(Ordering::Relaxed) == 0 {
-            return Ok(None);
-        }
-        let value = variable(py).0.bind(py).call0()?;
-        if value.is_none() { Ok(None) } else { Ok(Some(value.cast_into()?)) }
-    }
-
-    fn entries(py: Python<'_>) -> PyResult<Option<Entries>> {
-        Ok(Self::current(py)?.map(|streams| streams.get().0.clone()))
-    }
-
-    /// The entries to add to in a task, or in a thread that has inherited a task's. Elsewhere there are none.
-    #[inline]
-    fn of_task(py: Python<'_>) -> PyResult<Option<Entries>> {
-        match Self::entries(py)? {
-            None => Ok(is_in_event_loop(py)?.then(Entries::new)),
-            inherited => Ok(inherited),
-        }
-    }
-
-    fn set(py: Python<'_>, entries: Entries) -> PyResult<()> {
-        let value = (!entries.is_empty()).then(|| {
-            LIVE.fetch_add(1, Ordering::Relaxed);
-            Self(entries)
-        });
-        let set = variable(py).1.as_ptr();
-        let value = value.into_pyobject(py)?;
-        // SAFETY: the GIL is held, the list of live objects ends with null, and the result is a new reference or null.
-        // Unlike `call1` under the stable ABI, this makes no tuple.
-        unsafe {
-            let token = ffi::PyObject_CallFunctionObjArgs(set, value.as_ptr(), ptr::null_mut::<ffi::PyObject>());
-            Bound::from_owned_ptr_or_err(py, token).map(drop)
-        }
-    }
-
-    /// Runs a call into the core with these streams current.
-    #[inline]
-    pub fn around<T>(&self, call: impl FnOnce() -> T) -> T {
-        // A stream is refused only when its context is beyond use. Calls in that context say so themselves.
-        fn nest<T>(entries: &[Entry], call: impl FnOnce() -> T) -> T {
-            let Some((outer, inner)) = entries.split_first() else { return call() };
-            let _guard = outer.stream.make_current();
-            nest(inner, call)
-        }
-        nest(&self.0, call)
-    }
-}
-
-/// Runs a pipeline's body, for which the core has made the lane's stream current. The caller's must not override it.
-pub fn as_body<T>(py: Python<'_>, body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    let outer = TaskStreams::entries(py)?.unwrap_or_default();
-    TaskStreams::set(py, Entries::new())?;
-    let nested = IN_BODY.replace(true);
-    let result = body();
-    IN_BODY.set(nested);
-    TaskStreams::set(py, outer)?;
-    result
-}
-
-pub fn in_body() -> bool {
-    IN_BODY.get()
 }
 
 #[derive(Clone, Copy)]
@@ -278,13 +165,6 @@ fn _required_context() -> Scope {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let py = module.py();
-    VARIABLE.get_or_try_init(py, || {
-        let keywords = PyDict::new(py);
-        keywords.set_item("default", py.None())?;
-        let made = py.import("contextvars")?.call_method("ContextVar", ("cushare.streams",), Some(&keywords))?;
-        PyResult::Ok((made.getattr("get")?.unbind(), made.getattr("set")?.unbind()))
-    })?;
     module.add_class::<Scope>()?;
     module.add_function(wrap_pyfunction!(preserve_context, module)?)?;
     module.add_function(wrap_pyfunction!(device, module)?)?;

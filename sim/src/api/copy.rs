@@ -45,7 +45,7 @@ fn copy(sim: &mut Sim, target: Target, source: Source, size: usize, stream: Opti
         return Err(super::refusal::unsupported("capturing a copy of memory that is not pinned"));
     }
     sim.enqueue(resolved, Work::Copy(target, source, size))?;
-    if waits { sim.horizon(resolved).and_then(|clock| sim.synchronize(&clock)) } else { Ok(()) }
+    if waits { sim.pending_work(resolved).and_then(|clock| sim.synchronize(&clock)) } else { Ok(()) }
 }
 
 fn upload(sim: &mut Sim, target: u64, source: Ptr<u8>, size: usize, stream: Option<Handle>) -> Result {

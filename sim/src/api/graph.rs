@@ -71,7 +71,7 @@ exports!(
         let stream = sim.resolve_for_work(stream)?;
         let nodes = sim.executables.get(&executable).map(|graph| graph.nodes.clone());
         let nodes = nodes.ok_or_else(|| sim.stale("graph", executable))?;
-        sim.horizon(stream)?;
+        sim.pending_work(stream)?;
         nodes.into_iter().try_for_each(|node| sim.enqueue(stream, node))
     }
 

@@ -3,7 +3,7 @@
 use super::context::HIGHEST_PRIORITY;
 use super::{exports, pointers::Ptr};
 use crate::codes::{INVALID_HANDLE, INVALID_VALUE, NOT_READY, Result};
-use crate::machine::{Handle, Sim, stream::Role, work::Work};
+use crate::machine::{Handle, Sim, objects::Role, work::Work};
 
 const NON_BLOCKING: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
@@ -87,13 +87,13 @@ exports!(
 
     #[Query]
     fn cuStreamQuery(sim: &mut Sim, stream: Handle) -> Result {
-        let clock = sim.resolve(stream).and_then(|stream| sim.horizon(stream))?;
+        let clock = sim.resolve(stream).and_then(|stream| sim.pending_work(stream))?;
         sim.query(&clock)
     }
 
     #[NoCapture]
     fn cuStreamSynchronize(sim: &mut Sim, stream: Handle) -> Result {
-        let clock = sim.resolve(stream).and_then(|stream| sim.horizon(stream))?;
+        let clock = sim.resolve(stream).and_then(|stream| sim.pending_work(stream))?;
         sim.synchronize(&clock)
     }
 

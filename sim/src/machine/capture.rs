@@ -1,6 +1,6 @@
 //! Stream capture, and the calls that spoil it. A graph replays its nodes in the order that they were captured.
 
-use super::stream::Role;
+use super::objects::{Place, Role};
 use super::work::Work;
 use super::{Graph, Handle, Machine, new_handle, thread_number};
 use crate::codes::*;
@@ -20,31 +20,25 @@ pub(super) struct Capture {
     spoiled: bool,
 }
 
-/// Where a stream or an event stands in a capture.
-#[derive(Clone)]
-pub(super) struct Place {
-    origin: Handle,
-    id: usize,
-    /// The nodes that it follows.
-    after: BTreeSet<usize>,
-}
-
 impl Machine {
     fn capture_at(&mut self, place: &Place) -> Option<&mut Capture> {
         self.captures.get_mut(&place.origin).filter(|capture| capture.id == place.id)
     }
 
     pub(super) fn spoil(&mut self, place: &Place, code: Code) -> Code {
-        self.capture_at(place).into_iter().for_each(|capture| capture.spoiled = true);
+        if let Some(capture) = self.capture_at(place) {
+            capture.spoiled = true;
+        }
         code
     }
 
     fn spoil_all(&mut self, chosen: impl Fn(Handle, &Capture) -> bool) -> Result {
         let mut result = Ok(());
-        for (_, capture) in
-            self.captures.iter_mut().filter(|(origin, capture)| chosen(self.streams[origin].context, capture))
-        {
-            (capture.spoiled, result) = (true, Err(STREAM_CAPTURE_UNSUPPORTED));
+        for (origin, capture) in &mut self.captures {
+            if chosen(self.streams[origin].context, capture) {
+                capture.spoiled = true;
+                result = Err(STREAM_CAPTURE_UNSUPPORTED);
+            }
         }
         result
     }

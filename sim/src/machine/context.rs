@@ -70,7 +70,9 @@ impl Sim {
         context.alive = false;
         let streams: Vec<_> =
             self.streams.iter().filter(|(_, stream)| stream.context == handle).map(|(key, _)| *key).collect();
-        streams.into_iter().for_each(|stream| self.destroy_stream(stream));
+        for stream in streams {
+            self.destroy_stream(stream);
+        }
         // Another thread may open a primary context again during the wait, and what it makes must survive.
         let newest = new_handle();
         let regions = self.memory.owned_by(handle);

@@ -3,6 +3,7 @@
 pub(crate) mod capture;
 pub(crate) mod context;
 pub(crate) mod memory;
+pub(crate) mod objects;
 pub(crate) mod queue;
 pub(crate) mod races;
 pub(crate) mod stream;
@@ -87,8 +88,8 @@ pub(crate) struct Machine {
     pub(crate) devices: [context::Device; 2],
     pub(crate) contexts: BTreeMap<Handle, context::Context>,
     stacks: BTreeMap<usize, Vec<Handle>>,
-    pub(crate) streams: BTreeMap<Handle, stream::Stream>,
-    pub(crate) events: BTreeMap<Handle, stream::Event>,
+    pub(crate) streams: BTreeMap<Handle, objects::Stream>,
+    pub(crate) events: BTreeMap<Handle, objects::Event>,
     pub(crate) modules: BTreeMap<Handle, Module>,
     pub(crate) functions: BTreeMap<Handle, Function>,
     pub(crate) libraries: BTreeMap<Handle, Library>,

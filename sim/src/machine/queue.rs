@@ -49,7 +49,9 @@ impl Machine {
         let index = (0..self.queues.len()).find(is_free).unwrap_or(self.queues.len());
         self.queues.resize_with(self.queues.len().max(index + 1), Queue::default);
         let queue = &mut self.queues[index];
-        (queue.context, queue.stream, queue.in_use) = (context, stream, true);
+        queue.context = context;
+        queue.stream = stream;
+        queue.in_use = true;
         index
     }
 

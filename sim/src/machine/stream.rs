@@ -1,43 +1,13 @@
 //! Streams and events: what each operation must follow.
 
-use super::capture::Place;
+use super::objects::{Event, Role, Stream};
 use super::races::Clock;
 use super::work::Work;
 use super::{Handle, Machine, new_handle, thread_number};
 use crate::codes::{
     INVALID_HANDLE, Result, STREAM_CAPTURE_IMPLICIT, STREAM_CAPTURE_ISOLATION, STREAM_CAPTURE_UNSUPPORTED,
 };
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    NonBlocking,
-    /// It and the legacy stream wait for each other.
-    Blocking,
-    /// A thread's default stream, which is blocking too.
-    PerThread(usize),
-    Legacy,
-}
-
-pub(crate) struct Stream {
-    pub(crate) context: Handle,
-    pub(crate) role: Role,
-    pub(crate) priority: i32,
-    pub(crate) queue: usize,
-    /// Its latest operation.
-    pub(crate) clock: Clock,
-    pub(super) capture: Option<Place>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Event {
-    pub(crate) context: Handle,
-    pub(crate) timing: bool,
-    pub(crate) clock: Clock,
-    pub(crate) time: Option<Arc<OnceLock<Instant>>>,
-    pub(super) capture: Option<Place>,
-}
+use std::sync::Arc;
 
 impl Machine {
     pub(crate) fn create_stream(&mut self, role: Role, priority: i32) -> Result<Handle> {
@@ -67,7 +37,10 @@ impl Machine {
         };
         let context = self.current()?;
         let known = self.streams.iter().find(|(_, stream)| stream.context == context && stream.role == role);
-        known.map(|(handle, _)| *handle).map_or_else(|| self.create_stream(role, 0), Ok)
+        match known {
+            Some((&handle, _)) => Ok(handle),
+            None => self.create_stream(role, 0),
+        }
     }
 
     /// Resolves a stream for a call that enqueues work. The driver lets any context be current then, but a library
@@ -97,7 +70,7 @@ impl Machine {
     }
 
     /// What the stream's next operation would follow. This is an error, and spoils it, during a capture.
-    pub(crate) fn horizon(&mut self, resolved: Handle) -> Result<Clock> {
+    pub(crate) fn pending_work(&mut self, resolved: Handle) -> Result<Clock> {
         if let Some(place) = self.streams[&resolved].capture.clone() {
             return Err(self.spoil(&place, STREAM_CAPTURE_UNSUPPORTED));
         }
@@ -119,7 +92,7 @@ impl Machine {
     }
 
     fn enqueue_after(&mut self, resolved: Handle, other: &Clock, work: Arc<Work>) -> Result {
-        let mut clock = self.horizon(resolved)?;
+        let mut clock = self.pending_work(resolved)?;
         clock.join(other);
         self.add(self.streams[&resolved].queue, &mut clock, work)?;
         self.stream_mut(resolved).clock = clock;
@@ -140,11 +113,10 @@ impl Machine {
     /// An event for the host to ask about.
     pub(crate) fn uncaptured_event(&mut self, handle: Handle) -> Result<Event> {
         let event = self.event(handle)?;
-        event
-            .capture
-            .as_ref()
-            .map_or(Ok(()), |place| Err(self.spoil(place, crate::codes::CAPTURED_EVENT)))
-            .map(|()| event)
+        if let Some(place) = &event.capture {
+            return Err(self.spoil(place, crate::codes::CAPTURED_EVENT));
+        }
+        Ok(event)
     }
 
     pub(crate) fn record(&mut self, handle: Handle, resolved: Handle) -> Result {

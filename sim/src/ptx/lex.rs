@@ -1,4 +1,4 @@
-//! Splits ASCII text into words, strings and single marks.
+//! Splits ASCII text into words, strings and punctuation.
 
 use super::{Refusal, quote};
 

@@ -1,61 +1,16 @@
-//! From statements to steps: resolving names, laying out variables, and inlining calls.
+//! From statements to steps: blocks, branches and inlined calls. `ops` has the other instructions.
 
-use super::block::{self, Action, Column, DYNAMIC, LOCAL, PARAMETERS, SHARED};
+use super::block::{self, LOCAL, PARAMETERS};
+use super::emit::{Lowering, Scope, Symbol};
+use super::link::{Linker, place};
 use super::number::Type;
-use super::parse::{Function, Instruction, Operand, Source, Space, Statement, Variable};
-use super::{Fault, Flow, Kernel, MAX_BYTES, MAX_DEPTH, Module, Preset, Refusal, Step, ops, quote};
+use super::parse::{Function, Instruction, Operand, Source, Space, Statement};
+use super::{Fault, Flow, Kernel, MAX_DEPTH, Module, Refusal, Step, ops, quote};
 use crate::codes;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-/// Statements in a whole module, with its calls inlined.
-const MAX_STATEMENTS: usize = 1 << 20;
-const MAX_COLUMNS: usize = 1 << 16;
 const MAX_PARAMETER_BYTES: usize = 32_764;
-const MAX_SHARED_BYTES: usize = 48 << 10;
-const MAX_LOCAL_BYTES: usize = 512 << 10;
-
-#[derive(Clone, Copy)]
-enum Symbol<'a> {
-    Register(Column),
-    /// A variable's window and its offset there.
-    Memory(u64, u64),
-    Label(usize),
-    Targets(&'a [&'a str]),
-}
-
-#[derive(Default)]
-struct Scope<'a> {
-    symbols: HashMap<&'a str, Symbol<'a>>,
-    /// `%r<5>` as `%r` and 5. Each register gets its column when it is first named.
-    families: HashMap<&'a str, u64>,
-}
-
-struct Linker<'a> {
-    functions: HashMap<&'a str, &'a Function<'a>>,
-    variables: HashMap<&'a str, &'a Variable<'a>>,
-    base: u64,
-    data: Vec<u8>,
-    /// The addresses of global variables, by where they are declared.
-    globals: HashMap<*const Variable<'a>, u64>,
-    statements: usize,
-}
-
-/// One kernel, on its way to being steps.
-pub(super) struct Lowering<'a, 'l> {
-    linker: &'l mut Linker<'a>,
-    kernel: Kernel,
-    /// The scopes of the function that is being lowered, outermost first.
-    scopes: Vec<Scope<'a>>,
-    presets: HashMap<Preset, Column>,
-    shared: HashMap<*const Variable<'a>, u64>,
-    guard: Option<(Column, bool)>,
-    /// Where `ret` goes, inside a call.
-    way_out: Option<usize>,
-    depth: usize,
-    /// The carry flag of `add.cc` and its kin.
-    pub(super) carry: Column,
-}
 
 pub(super) fn module<'a>(source: &'a Source<'a>, base: u64) -> Result<Module, Refusal> {
     let functions = source.functions.iter().map(|function| (function.name, function)).collect();
@@ -86,13 +41,12 @@ fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Ker
         kernel.parameters.push((offset as usize, formal.bytes));
         scope.symbols.insert(formal.name, Symbol::Memory(PARAMETERS, offset));
     }
-    let (presets, shared) = Default::default();
     let mut lowering = Lowering {
         linker,
         kernel,
         scopes: vec![scope],
-        presets,
-        shared,
+        presets: HashMap::new(),
+        shared: HashMap::new(),
         guard: None,
         way_out: None,
         depth: 0,
@@ -102,51 +56,6 @@ fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Ker
     lowering.guard = None;
     lowering.flow(Flow::Exit);
     Ok(lowering.kernel)
-}
-
-/// Gives a variable the next offset in a space whose used size is `end`.
-fn place(end: &mut usize, variable: &Variable, limit: usize, what: &str) -> Result<u64, Refusal> {
-    let offset = end.next_multiple_of(variable.align);
-    *end = offset + variable.bytes;
-    if *end > limit { Err(format!("its {what} take more than {limit} bytes")) } else { Ok(offset as u64) }
-}
-
-impl<'a> Linker<'a> {
-    fn spend(&mut self, statements: usize) -> Result<(), Refusal> {
-        self.statements += statements;
-        if self.statements > MAX_STATEMENTS {
-            return Err(format!("the module has more than {MAX_STATEMENTS} statements once its calls are inlined"));
-        }
-        Ok(())
-    }
-
-    fn global(&mut self, variable: &'a Variable<'a>, depth: usize) -> Result<u64, Refusal> {
-        if let Some(&address) = self.globals.get(&std::ptr::from_ref(variable)) {
-            return Ok(address);
-        }
-        let mut end = self.data.len();
-        let offset = place(&mut end, variable, MAX_BYTES, "global variables")?;
-        self.data.resize(end, 0);
-        self.globals.insert(variable, self.base + offset);
-        let width = variable.element.bytes();
-        for (index, value) in variable.initial.iter().enumerate() {
-            let target = if let Operand::Name(name, _) = value { self.variables.get(name).copied() } else { None };
-            let value = match (value, target) {
-                (Operand::Number(literal), _) => literal.as_type(variable.element),
-                (Operand::Name(_, extra), Some(target)) if depth < MAX_DEPTH => {
-                    self.global(target, depth + 1)?.wrapping_add(*extra)
-                }
-                _ => {
-                    return Err(format!(
-                        "the simulator does not support the initial value of {}",
-                        quote(variable.name)
-                    ));
-                }
-            };
-            self.data[offset as usize + index * width..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
-        }
-        Ok(self.base + offset)
-    }
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -182,73 +91,6 @@ impl<'a> Lowering<'a, '_> {
         self.scopes.pop();
         self.depth -= 1;
         Ok(())
-    }
-
-    fn innermost(&mut self) -> &mut Scope<'a> {
-        self.scopes.last_mut().expect("a function has a scope")
-    }
-
-    fn declare(&mut self, variable: &'a Variable<'a>) -> Result<(), Refusal> {
-        if let Some(count) = variable.family {
-            self.innermost().families.insert(variable.name, count);
-        } else {
-            let symbol = self.allocate(variable)?;
-            self.innermost().symbols.insert(variable.name, symbol);
-        }
-        Ok(())
-    }
-
-    fn allocate(&mut self, variable: &'a Variable<'a>) -> Result<Symbol<'a>, Refusal> {
-        Ok(match variable.space {
-            Space::Register => Symbol::Register(self.column()?),
-            Space::Global => Symbol::Memory(0, self.linker.global(variable, 0)?),
-            Space::Shared if variable.bytes == 0 => Symbol::Memory(SHARED, DYNAMIC),
-            Space::Shared => {
-                let offset = match self.shared.get(&std::ptr::from_ref(variable)) {
-                    Some(&offset) => offset,
-                    None => place(&mut self.kernel.shared_bytes, variable, MAX_SHARED_BYTES, "shared variables")?,
-                };
-                self.shared.insert(variable, offset);
-                Symbol::Memory(SHARED, offset)
-            }
-            // The arguments of a call are each thread's own.
-            Space::Local | Space::Parameter => Symbol::Memory(
-                LOCAL,
-                place(&mut self.kernel.local_bytes, variable, MAX_LOCAL_BYTES, "local variables")?,
-            ),
-        })
-    }
-
-    fn lookup(&mut self, name: &'a str) -> Result<Symbol<'a>, Refusal> {
-        let stem = name.trim_end_matches(|last: char| last.is_ascii_digit());
-        let number = name[stem.len()..].parse::<u64>().ok();
-        for index in (0..self.scopes.len()).rev() {
-            if let Some(&symbol) = self.scopes[index].symbols.get(name) {
-                return Ok(symbol);
-            }
-            if number.zip(self.scopes[index].families.get(stem)).is_some_and(|(number, &count)| number < count) {
-                let symbol = Symbol::Register(self.column()?);
-                self.scopes[index].symbols.insert(name, symbol);
-                return Ok(symbol);
-            }
-        }
-        match self.linker.variables.get(name) {
-            Some(variable) => self.allocate(variable),
-            None => Err(format!("{} is not declared, or the simulator does not support it", quote(name))),
-        }
-    }
-
-    fn new_label(&mut self) -> usize {
-        self.kernel.labels.push(0);
-        self.kernel.labels.len() - 1
-    }
-
-    fn label(&mut self, name: &'a str) -> Result<usize, Refusal> {
-        if let Symbol::Label(label) = self.lookup(name)? {
-            Ok(label)
-        } else {
-            Err(format!("{} is not a label", quote(name)))
-        }
     }
 
     fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Result<(), Refusal> {
@@ -329,119 +171,11 @@ impl<'a> Lowering<'a, '_> {
             };
             scope.symbols.insert(formal.name, symbol);
         }
-        let caller = (std::mem::replace(&mut self.scopes, vec![scope]), self.way_out.replace(end));
+        let callers_scopes = std::mem::replace(&mut self.scopes, vec![scope]);
+        let callers_way_out = self.way_out.replace(end);
         self.block(&callee.body)?;
-        (self.scopes, self.way_out) = caller;
+        self.scopes = callers_scopes;
+        self.way_out = callers_way_out;
         Ok(())
     }
-}
-
-/// What the instructions are lowered with.
-impl<'a> Lowering<'a, '_> {
-    pub(super) fn flow(&mut self, flow: Flow) {
-        self.kernel.steps.push(Step { guard: self.guard, flow });
-    }
-
-    pub(super) fn act(&mut self, action: Action) {
-        self.flow(Flow::Do(action));
-    }
-
-    pub(super) fn column(&mut self) -> Result<Column, Refusal> {
-        self.kernel.columns += 1;
-        if self.kernel.columns > MAX_COLUMNS {
-            return Err(format!("it has more than {MAX_COLUMNS} registers and constants"));
-        }
-        Ok(self.kernel.columns - 1)
-    }
-
-    fn preset(&mut self, preset: Preset) -> Result<Column, Refusal> {
-        if let Some(&column) = self.presets.get(&preset) {
-            return Ok(column);
-        }
-        let column = self.column()?;
-        self.presets.insert(preset, column);
-        self.kernel.presets.push((column, preset));
-        Ok(column)
-    }
-
-    pub(super) fn constant(&mut self, value: u64) -> Result<Column, Refusal> {
-        self.preset(Preset::Constant(value))
-    }
-
-    fn register(&mut self, name: &'a str) -> Result<Column, Refusal> {
-        if let Symbol::Register(column) = self.lookup(name)? {
-            Ok(column)
-        } else {
-            Err(format!("{} is not a register", quote(name)))
-        }
-    }
-
-    pub(super) fn target(&mut self, operand: &Operand<'a>) -> Result<Column, Refusal> {
-        match *operand {
-            Operand::Name("_", 0) => self.column(),
-            Operand::Name(name, 0) => self.register(name),
-            _ => Err("a result must go to a register".into()),
-        }
-    }
-
-    pub(super) fn source(&mut self, operand: &Operand<'a>, wanted: Type) -> Result<Column, Refusal> {
-        match *operand {
-            Operand::Number(literal) => self.constant(literal.as_type(wanted)),
-            Operand::Not(name) => {
-                let plain = self.register(name)?;
-                let negated = self.column()?;
-                self.act(block::map(negated, [plain], |[value]| !value));
-                Ok(negated)
-            }
-            Operand::Name(name @ ("%globaltimer" | "%clock" | "%clock64"), 0) => {
-                let column = self.column()?;
-                self.act(ops::clock(column, name == "%globaltimer"));
-                Ok(column)
-            }
-            Operand::Name(name, extra) => match (self.lookup(name), special(name)) {
-                (Ok(Symbol::Register(column)), _) if extra == 0 => Ok(column),
-                (Ok(Symbol::Memory(window, offset)), _) => {
-                    // `ld.param` through a register must still find which kind of parameter it was.
-                    let window = if window == PARAMETERS || wanted.bits == 64 && window == LOCAL { window } else { 0 };
-                    self.constant(window | offset.wrapping_add(extra))
-                }
-                (Err(_), Some(preset)) => self.preset(preset),
-                (found, _) => found.and(Err(format!("{} is not a value", quote(name)))),
-            },
-            _ => Err("an operand is not a single value".into()),
-        }
-    }
-
-    /// An address as a column, what to add to it, and the window of the variable that it names, if it names one.
-    pub(super) fn address(&mut self, operand: &Operand<'a>) -> Result<(Column, u64, Option<u64>), Refusal> {
-        let Operand::Address(name, extra) = *operand else { return Err("an address must be in brackets".into()) };
-        match (!name.is_empty()).then(|| self.lookup(name)).transpose()? {
-            None => Ok((self.constant(0)?, extra, None)),
-            Some(Symbol::Register(column)) => Ok((column, extra, None)),
-            Some(Symbol::Memory(window, offset)) => Ok((self.constant(0)?, offset.wrapping_add(extra), Some(window))),
-            Some(_) => Err(format!("{} is not an address", quote(name))),
-        }
-    }
-}
-
-fn special(name: &str) -> Option<Preset> {
-    let (name, axis) = name.split_once('.').unwrap_or((name, ""));
-    Some(match (name, ["x", "y", "z"].iter().position(|known| *known == axis)) {
-        ("%tid", Some(axis)) => Preset::Thread(axis),
-        ("%ntid", Some(axis)) => Preset::BlockSize(axis),
-        ("%ctaid", Some(axis)) => Preset::Block(axis),
-        ("%nctaid", Some(axis)) => Preset::GridSize(axis),
-        ("%laneid", None) => Preset::Lane,
-        ("%warpid", None) => Preset::Warp,
-        ("%lanemask_lt", None) => Preset::LaneMask { below: true, own: false, above: false },
-        ("%lanemask_le", None) => Preset::LaneMask { below: true, own: true, above: false },
-        ("%lanemask_eq", None) => Preset::LaneMask { below: false, own: true, above: false },
-        ("%lanemask_ge", None) => Preset::LaneMask { below: false, own: true, above: true },
-        ("%lanemask_gt", None) => Preset::LaneMask { below: false, own: false, above: true },
-        ("%envreg1", None) => Preset::GridWorkspace(32),
-        ("%envreg2", None) => Preset::GridWorkspace(0),
-        ("%dynamic_smem_size", None) => Preset::DynamicShared,
-        ("WARP_SZ", None) => Preset::Constant(32),
-        _ => return None,
-    })
 }

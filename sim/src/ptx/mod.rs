@@ -4,8 +4,10 @@
 //! `ops`). A block's threads then take each step together (`run`), so decoding is paid once for all of them.
 
 mod block;
+mod emit;
 mod header;
 mod lex;
+mod link;
 mod lower;
 mod number;
 mod ops;

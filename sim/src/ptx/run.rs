@@ -133,6 +133,13 @@ enum Progress {
     Finished,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Release {
+    /// The threads whose partners have all arrived.
+    Complete,
+    All,
+}
+
 /// Threads by the step at which they stand.
 #[derive(Default)]
 struct Groups(BTreeMap<usize, Vec<usize>>);
@@ -168,8 +175,15 @@ fn warp_masks(threads: impl Iterator<Item = usize>, size: usize) -> Vec<u32> {
 impl<'a> Schedule<'a> {
     fn new(kernel: &'a Kernel, size: usize) -> Self {
         let ready = Groups([(0, (0..size).collect())].into());
-        let (yielded, at_warp_step, at_barrier) = Default::default();
-        Self { kernel, ready, yielded, at_warp_step, at_barrier, alive: warp_masks(0..size, size), turns: 0 }
+        Self {
+            kernel,
+            ready,
+            yielded: Groups::default(),
+            at_warp_step: Groups::default(),
+            at_barrier: Groups::default(),
+            alive: warp_masks(0..size, size),
+            turns: 0,
+        }
     }
 
     fn run(&mut self, block: &mut Block) -> Result<Progress, Fault> {
@@ -177,14 +191,14 @@ impl<'a> Schedule<'a> {
             while let Some((step, threads)) = self.ready.0.pop_first() {
                 self.advance(block, step, threads)?;
             }
-            let released_any = self.release_warps(block, false)?;
+            let released_any = self.release_warps(block, Release::Complete)?;
             if !self.yielded.0.is_empty() {
                 for (step, threads) in std::mem::take(&mut self.yielded.0) {
                     self.ready.add(step, threads);
                 }
                 return Ok(Progress::Yielded);
             }
-            if released_any || self.release_warps(block, true)? {
+            if released_any || self.release_warps(block, Release::All)? {
                 continue;
             }
             if self.at_barrier.0.is_empty() {
@@ -205,14 +219,15 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    /// Lets go the threads whose partners have all arrived, or with `force` every one. Says whether there were any.
-    fn release_warps(&mut self, block: &mut Block, force: bool) -> Result<bool, Fault> {
+    /// Lets go threads that wait at a warp's step. Says whether there were any.
+    fn release_warps(&mut self, block: &mut Block, which: Release) -> Result<bool, Fault> {
         for (step, threads) in std::mem::take(&mut self.at_warp_step.0) {
             let Flow::Warp(members, _) = self.kernel.steps[step].flow else { continue };
             let here = warp_masks(threads.iter().copied(), block.size);
             let missing =
                 |thread: usize| block.get(members, thread) as u32 & self.alive[thread / 32] & !here[thread / 32];
-            let (complete, waiting) = threads.iter().partition(|&&thread| force || missing(thread) == 0);
+            let (complete, waiting) =
+                threads.iter().partition(|&&thread| which == Release::All || missing(thread) == 0);
             self.at_warp_step.add(step, waiting);
             self.release(block, step, complete)?;
         }
@@ -239,7 +254,8 @@ impl<'a> Schedule<'a> {
                 Flow::Do(action) => action(block, if guard.is_some() { &taking } else { &threads })?,
                 _ if guard.is_some() => break flow,
                 _ => {
-                    (taking, skipping) = (threads, Vec::new());
+                    taking = threads;
+                    skipping = Vec::new();
                     break flow;
                 }
             }
@@ -253,7 +269,8 @@ impl<'a> Schedule<'a> {
                 let target = self.kernel.labels[label];
                 self.turns = self.turns.wrapping_add((target <= step).into());
                 let yields = target <= step && self.turns.is_multiple_of(TURNS_BEFORE_YIELDING);
-                if yields { &mut self.yielded } else { &mut self.ready }.add(target, taking);
+                let groups = if yields { &mut self.yielded } else { &mut self.ready };
+                groups.add(target, taking);
             }
             Flow::Exit | Flow::Do(_) => {
                 taking.iter().for_each(|thread| self.alive[thread / 32] &= !(1 << (thread % 32)))

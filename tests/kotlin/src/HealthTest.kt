@@ -18,6 +18,7 @@ import kotlinx.coroutines.runBlocking
 import org.junit.jupiter.api.Assertions.assertEquals
 import org.junit.jupiter.api.Assertions.assertTrue
 import org.junit.jupiter.api.Test
+import org.junit.jupiter.api.assertThrows
 import java.util.concurrent.LinkedBlockingQueue
 import java.util.concurrent.TimeUnit
 import java.util.logging.Level
@@ -97,6 +98,16 @@ class HealthTest : SdkTest() {
         own.setMemoryLimit(null)
         assertEquals(8L shl 20, own.alloc(8 shl 20).use { it.nbytes })
         assertEquals(Health.HEALTHY, own.health().state)
+    }
+
+    @Test
+    @NeedsSimulator
+    fun driverErrorGivesItsCallAndCode() {
+        context.alloc(4).use { buffer ->
+            Simulator().failCall("cuMemsetD8Async", 1, 1)
+            val error = assertThrows<CudaException.Driver> { buffer.fillPattern(byteArrayOf(0)) }
+            assertEquals("cuMemsetD8Async" to 1, error.call to error.code)
+        }
     }
 
     @Test

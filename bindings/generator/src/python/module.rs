@@ -43,7 +43,7 @@ pub fn module(model: &Model, values: &str) -> Result<String> {
         #error_class
 
         pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-            values::define(module, #values, &[#(#value_names),*])?;
+            crate::classes::define(module, #values, &[#(#value_names),*])?;
             #(module.add_class::<#classes>()?;)*
             #(module.add_function(wrap_pyfunction!(#functions, module)?)?;)*
             Ok(())

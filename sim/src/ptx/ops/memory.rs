@@ -190,7 +190,9 @@ pub(super) fn atomic(op: &mut Op) -> Done {
             let old = unsafe { load(pointer, place.size) };
             // SAFETY: as above.
             unsafe { store(pointer, place.size, update([old, block.get(a, thread), block.get(b, thread)])) };
-            target.into_iter().for_each(|target| block.set(target, thread, old));
+            if let Some(target) = target {
+                block.set(target, thread, old);
+            }
         })
     }));
     Ok(())

@@ -10,12 +10,11 @@ mod together;
 
 pub(super) use print::printf;
 
-use super::block::{self, Action, Column};
-use super::lower::Lowering;
+use super::block::{self, Column};
+use super::emit::Lowering;
 use super::number::{Class, Rounding, Type};
 use super::parse::{Instruction, Operand};
 use super::{Refusal, quote};
-use std::time::{Duration, SystemTime};
 
 type Done = Result<(), Refusal>;
 
@@ -49,18 +48,6 @@ pub(super) fn lower<'a>(to: &mut Lowering<'a, '_>, instruction: &'a Instruction<
         },
     }?;
     if op.modifiers.is_empty() { Ok(()) } else { op.refuse() }
-}
-
-/// Wall time in nanoseconds. A kernel that reads `%globaltimer` is waiting, so it is made to leave the CPU.
-pub(super) fn clock(target: Column, sleeps: bool) -> Action {
-    Box::new(move |block, threads| {
-        if sleeps {
-            std::thread::sleep(Duration::from_micros(200));
-        }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        threads.iter().for_each(|&thread| block.set(target, thread, now));
-        Ok(())
-    })
 }
 
 impl<'a> Op<'a, '_, '_> {

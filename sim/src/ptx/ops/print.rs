@@ -54,7 +54,8 @@ impl Reader<'_, '_> {
                 }
             };
             out.extend(piece.into_iter().take_while(|&byte| byte != 0));
-            (rest, next) = (&tail[length + 1..], address.wrapping_add(size));
+            rest = &tail[length + 1..];
+            next = address.wrapping_add(size);
         }
         Ok(out)
     }

@@ -21,7 +21,7 @@ pub(super) fn barrier(op: &mut Op) -> Done {
         }
         (Some("red"), false, [target, _, vote]) => {
             op.kind()?;
-            let tally: fn(usize, usize) -> u64 = match op.one_of(&["popc", "and", "or"]) {
+            let combine: fn(usize, usize) -> u64 = match op.one_of(&["popc", "and", "or"]) {
                 Some("popc") => |ayes, _| ayes as u64,
                 Some("and") => |ayes, all| (ayes == all).into(),
                 Some(_) => |ayes, _| (ayes > 0).into(),
@@ -31,7 +31,7 @@ pub(super) fn barrier(op: &mut Op) -> Done {
             let vote = op.to.source(vote, Type::U32)?;
             op.to.flow(Flow::Barrier(Box::new(move |block, threads| {
                 let ayes = threads.iter().filter(|&&thread| block.get(vote, thread) & 1 == 1).count();
-                threads.iter().for_each(|&thread| block.set(target, thread, tally(ayes, threads.len())));
+                threads.iter().for_each(|&thread| block.set(target, thread, combine(ayes, threads.len())));
                 Ok(())
             })));
         }
@@ -68,7 +68,7 @@ pub(super) fn warp(op: &mut Op) -> Done {
 }
 
 fn vote(op: &mut Op) -> Done {
-    let tally: fn(u64, u64) -> u64 = match op.one_of(&["ballot", "all", "any", "uni"]) {
+    let combine: fn(u64, u64) -> u64 = match op.one_of(&["ballot", "all", "any", "uni"]) {
         Some("ballot") => |ayes, _| ayes,
         Some("all") => |ayes, all| (ayes == all).into(),
         Some("any") => |ayes, _| (ayes != 0).into(),
@@ -83,7 +83,7 @@ fn vote(op: &mut Op) -> Done {
             let all = mask(warp);
             for &thread in warp {
                 let members = block.get(members, thread);
-                block.set(target, thread, tally(ayes & members, all & members));
+                block.set(target, thread, combine(ayes & members, all & members));
             }
         }
         Ok(())
@@ -151,7 +151,9 @@ fn shuffle(op: &mut Op) -> Done {
         let fetched: Vec<_> = threads.iter().map(fetch).collect();
         for (&thread, (value, valid)) in threads.iter().zip(fetched) {
             block.set(target, thread, value);
-            in_range.into_iter().for_each(|column| block.set(column, thread, valid.into()));
+            if let Some(column) = in_range {
+                block.set(column, thread, valid.into());
+            }
         }
         Ok(())
     };

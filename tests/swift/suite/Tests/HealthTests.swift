@@ -63,6 +63,18 @@ final class HealthTests: CushareTest {
     XCTAssertEqual(try context.health().state, .healthy)
   }
 
+  func test_aDriverError_givesItsCallAndCode() throws {
+    try needSimulator("an injected failure")
+    let buffer = try Context.primary().alloc(nbytes: 4)
+    try Simulator().failCall("cuMemsetD8Async", nth: 1, code: 1)
+    XCTAssertThrowsError(try buffer.fill(pattern: Data([0]))) {
+      let error = $0 as? CudaError
+      XCTAssertEqual(error?.kind, .driver)
+      XCTAssertEqual(error?.call, "cuMemsetD8Async")
+      XCTAssertEqual(error?.code, 1)
+    }
+  }
+
   func test_aFailureWhileFreeing_goesToTheLoggerOrElseStandardError() throws {
     try needSimulator("an injected failure")
     guard isChild else {

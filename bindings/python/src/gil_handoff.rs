@@ -46,7 +46,8 @@ fn leave() -> Option<u64> {
 }
 
 fn wait_for_turn() {
-    let (start, mut time) = [now(); 2].into();
+    let start = now();
+    let mut time = start;
     while time - start < LONGEST_WAIT
         && TAKEN_UNTIL.fetch_update(Relaxed, Relaxed, |until| (until <= time).then_some(time + TIME_TO_WAKE)).is_err()
     {
@@ -60,10 +61,14 @@ fn wait_for_turn() {
 }
 
 /// Runs `work` without the GIL, and takes that back in turn.
-pub fn pass<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
+pub fn without_gil<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
     let (result, stayed) = py.detach(|| {
         let stayed = leave();
-        (work(), stayed.inspect(|_| wait_for_turn()))
+        let result = work();
+        if stayed.is_some() {
+            wait_for_turn();
+        }
+        (result, stayed)
     });
     let began = now();
     let until = began + MARGIN + stayed.map_or(0, |stayed| stayed + stayed / 2);

@@ -3,6 +3,7 @@
 //! An operation holds it from finding its dependencies to noting its own use: a writer alone, readers together.
 
 use super::history::{Dependency, History};
+use crate::base::access::Access;
 use crate::base::wait;
 use crate::error::Result;
 use crate::stream::Timeline;
@@ -10,36 +11,36 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// The inner lock is for readers, so a writer takes only the outer one.
 #[derive(Default)]
-pub(super) struct Gate(RwLock<Mutex<History>>);
+pub(super) struct HistoryLock(RwLock<Mutex<History>>);
 
-pub(super) enum Pass<'a> {
-    Sole(RwLockWriteGuard<'a, Mutex<History>>),
+pub(super) enum HistoryGuard<'a> {
+    Exclusive(RwLockWriteGuard<'a, Mutex<History>>),
     Shared(RwLockReadGuard<'a, Mutex<History>>),
     /// For a caller who waits for the GPU, and so must hold nothing in between.
-    Brief(&'a Gate),
+    Unheld(&'a HistoryLock),
 }
 
-impl Gate {
+impl HistoryLock {
     #[inline]
-    pub(super) fn pass(&self, write: bool) -> Pass<'_> {
-        if write {
-            Pass::Sole(self.0.try_write().unwrap_or_else(|| wait::detached(|| self.0.write())))
+    pub(super) fn lock(&self, access: Access) -> HistoryGuard<'_> {
+        if access == Access::Write {
+            HistoryGuard::Exclusive(self.0.try_write().unwrap_or_else(|| wait::detached(|| self.0.write())))
         } else {
-            Pass::Shared(self.share())
+            HistoryGuard::Shared(self.share())
         }
     }
 
     /// Waits until the host may read the memory, or write it. No use that conflicts can start meanwhile.
-    pub(super) fn pass_for_host(&self, write: bool) -> Result<Pass<'_>> {
+    pub(super) fn lock_for_host(&self, access: Access) -> Result<HistoryGuard<'_>> {
         loop {
-            let mut pass = self.pass(write);
-            let pending = pass.history(|history| history.dependencies(write, None));
+            let mut guard = self.lock(access);
+            let pending = guard.history(|history| history.dependencies(access, None));
             if pending.iter().all(Dependency::is_moot) {
-                return Ok(pass);
+                return Ok(guard);
             }
             // Another thread may start a use during the wait, so the history is read again after it.
-            drop(pass);
-            Pass::Brief(self).after(write, None, Timeline::wait_for)?;
+            drop(guard);
+            HistoryGuard::Unheld(self).after(access, None, Timeline::wait_for)?;
         }
     }
 
@@ -53,13 +54,13 @@ impl Gate {
     }
 }
 
-impl Pass<'_> {
+impl HistoryGuard<'_> {
     #[inline]
     pub(super) fn history<T>(&mut self, act: impl FnOnce(&mut History) -> T) -> T {
         match self {
-            Self::Sole(history) => act(history.get_mut()),
+            Self::Exclusive(history) => act(history.get_mut()),
             Self::Shared(history) => act(&mut history.lock()),
-            Self::Brief(gate) => act(&mut gate.share().lock()),
+            Self::Unheld(lock) => act(&mut lock.share().lock()),
         }
     }
 
@@ -67,12 +68,15 @@ impl Pass<'_> {
     #[inline]
     pub(super) fn after(
         &mut self,
-        write: bool,
+        access: Access,
         except: Option<u64>,
         mut wait: impl FnMut(&Timeline, u64) -> Result<()>,
     ) -> Result<()> {
         let found = |history: &mut History| {
-            (!history.is_only(except)).then(|| (history.dependencies(write, except), history.stale_readers()))
+            if history.is_only(except) {
+                return None;
+            }
+            Some((history.dependencies(access, except), history.stale_readers()))
         };
         let Some((dependencies, stale)) = self.history(found) else { return Ok(()) };
         for mut reader in stale {
@@ -80,7 +84,7 @@ impl Pass<'_> {
         }
         for mut dependency in dependencies {
             let was_open = dependency.open;
-            dependency.honour(&mut wait)?;
+            dependency.wait_on(&mut wait)?;
             if was_open {
                 self.history(|history| history.close(&dependency));
             }
