@@ -48,37 +48,37 @@ class Soak:
         ]
         self.numbers = itertools.count()
         # One for each caller, so that none needs a lock.
-        self.tallies = []
+        self.counters = []
 
-    def new_tally(self):
-        self.tallies.append(collections.Counter())
-        return self.tallies[-1]
+    def new_counter(self):
+        self.counters.append(collections.Counter())
+        return self.counters[-1]
 
     def total(self):
-        return sum((collections.Counter(dict(tally)) for tally in self.tallies), collections.Counter())
+        return sum((collections.Counter(dict(counter)) for counter in self.counters), collections.Counter())
 
-    def turns(self, tally):
+    def turns(self, counter):
         """Gives the number of each good request for a caller to send. It sends the bad ones itself."""
         while (number := next(self.numbers)) < self.options.requests:
             if number % 100 == 0:
                 try:
                     self.pipeline.run(self.bad_requests[number // 100 % len(self.bad_requests)])
                 except (cushare.InvalidArgumentError, cushare.TooLargeError):
-                    tally["refused"] += 1
+                    counter["refused"] += 1
                 else:
                     raise AssertionError("a bad request was served")
-            tally["sent"] += 1
+            counter["sent"] += 1
             yield number
 
     def case(self, number):
         return self.cases[number % len(self.cases)]
 
-    def check(self, number, results, tally):
+    def check(self, number, results, counter):
         _, shifted, total = self.case(number)
         require(results[0].tobytes() == shifted and results[1] == total, "a result is wrong")
-        tally["answered"] += 1
+        counter["answered"] += 1
 
-    async def cancel_one(self, request, dice, tally):
+    async def cancel_one(self, request, dice, counter):
         out = np.full(len(request[0]), -1, np.int32), np.full((), -1, np.int32)
         task = asyncio.ensure_future(self.pipeline.run_async(request, out))
         for _ in range(dice.randint(1, 2)):
@@ -87,29 +87,29 @@ class Soak:
         await asyncio.wait([task])
         require(task.cancelled() == was_cancelled, "a cancellation was lost")
         require(not was_cancelled or (out[0].max() == -1 and out[1] == -1), "a cancelled request wrote its result")
-        tally["cancelled" if was_cancelled else "extra"] += 1
+        counter["cancelled" if was_cancelled else "extra"] += 1
 
     async def task(self, seed):
         dice = random.Random(seed)
-        tally = self.new_tally()
-        for number in self.turns(tally):
+        counter = self.new_counter()
+        for number in self.turns(counter):
             request = self.case(number)[0]
             if number % 50 == 1:
-                await self.cancel_one(request, dice, tally)
-            self.check(number, await self.pipeline.run_async(request), tally)
+                await self.cancel_one(request, dice, counter)
+            self.check(number, await self.pipeline.run_async(request), counter)
 
     async def task_with_lists(self):
-        tally = self.new_tally()
-        turns = self.turns(tally)
+        counter = self.new_counter()
+        turns = self.turns(counter)
         while numbers := list(itertools.islice(turns, LIST_LENGTH)):
             results = await self.pipeline.run_many_async([self.case(number)[0] for number in numbers])
             for number, result in zip(numbers, results, strict=True):
-                self.check(number, result, tally)
+                self.check(number, result, counter)
 
     def thread(self):
-        tally = self.new_tally()
-        for number in self.turns(tally):
-            self.check(number, self.pipeline.run(self.case(number)[0]), tally)
+        counter = self.new_counter()
+        for number in self.turns(counter):
+            self.check(number, self.pipeline.run(self.case(number)[0]), counter)
 
     def sample(self, start):
         seconds = round(time.monotonic() - start, 1)
