@@ -9,10 +9,13 @@ mod sweep;
 use crate::support::*;
 
 #[test]
-fn the_simulator_answers_as_an_h100_does() {
-    let probe = ["tests/driver-facts/probe.py", "--check", "tests/driver-facts/h100.json", "--lib"];
-    let output = std::process::Command::new("python3").args(probe).arg(simulator_path().unwrap()).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout), "151 passed, 0 failed\n");
+fn the_simulator_answers_as_real_gpus_do() {
+    for (gpu, count) in [("h100", 151), ("h200", 23)] {
+        let facts = format!("tests/driver-facts/{gpu}.json");
+        let probe = ["tests/driver-facts/probe.py", "--check", &facts, "--lib"];
+        let output = std::process::Command::new("python3").args(probe).arg(simulator_path().unwrap()).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{count} passed, 0 failed\n"));
+    }
 }
 
 #[test]
