@@ -67,7 +67,7 @@ final class HealthTests: CushareTest {
     try needSimulator("an injected failure")
     let buffer = try Context.primary().alloc(nbytes: 4)
     try Simulator().failCall("cuMemsetD8Async", nth: 1, code: 1)
-    XCTAssertThrowsError(try buffer.fill(pattern: Data([0]))) {
+    XCTAssertThrowsError(try [UInt8(0)].withUnsafeBytes(buffer.fill(pattern:))) {
       let error = $0 as? CudaError
       XCTAssertEqual(error?.kind, .driver)
       XCTAssertEqual(error?.call, "cuMemsetD8Async")
