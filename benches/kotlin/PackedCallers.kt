@@ -66,8 +66,11 @@ private class PackedCallers(private val pipeline: Pipeline, private val texts: L
     }
 
     fun measure(seconds: Double, repeats: Int): String {
-        // Untimed, so that the JIT has compiled the path.
-        sendFor(if (isSimulated) seconds else 4.0)
+        // Untimed, so that the JIT has compiled the path. The end of a round, when first met, makes it start again.
+        repeat(if (isSimulated) 1 else 25) {
+            sendFor(minOf(seconds, 0.2))
+            pipeline.metrics()
+        }
         val before = pipeline.metrics()
         val (rates, latencies) = List(repeats) { sendFor(seconds) }.unzip()
         val after = pipeline.metrics()

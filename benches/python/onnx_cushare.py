@@ -35,8 +35,8 @@ def ordinary(job: Job) -> None:
             pipeline.warm_up(np.ones((1, length), np.int64), out)
         traffic = ordinary_traffic(job)
         one_round = functools.partial(traffic.from_threads, lambda ids: pipeline.run(ids)[0], ORDINARY_THREADS)
-        # Each graph's first real request is also run directly, to compare the two.
-        one_round(10 * job.options.seconds)
+        # Each graph's first real request is also run directly, to compare the two. Rare lengths take seconds to come.
+        one_round(job.options.seconds if DEVICE == "cpu" else 4.0)
 
     with pipeline:
         rounds = repeat(job.options, one_round)
@@ -71,7 +71,8 @@ def packed(job: Job) -> None:
 
 def _serve_on_lanes(job: Job, lanes: int) -> tuple[int, list[Round]]:
     """The device memory that a pipeline takes while it serves. Its packs are small, so that the weights stand out."""
-    cushare.drain()
+    # Otherwise the weights would go into memory that the SDK's pool has kept.
+    cushare.Context.primary(0).trim()
     before = callers_model.used_device_bytes()
     with _load("packed", job, lanes=lanes, max_packed_requests=4, max_packed_rows=MAX_TOKENS) as pipeline:
         pipeline.warm_up_all()

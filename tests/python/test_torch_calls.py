@@ -59,7 +59,7 @@ def test_a_compiled_module_takes_the_names_of_the_original(context_preserved):
     assert caller([torch.tensor(1), torch.tensor(10)], None, None) == 9
 
 
-def test_a_decoders_output_gives_its_tensors_in_order_without_its_cache():
+def test_a_decoders_output_gives_its_tensors_in_order_without_its_cache(context_preserved):
     model = hf.GPT2Model(hf.GPT2Config(n_embd=8, n_layer=1, n_head=2)).eval()
     output = model(torch.tensor([[1, 2]]), output_hidden_states=True)
     assert output.past_key_values is not None

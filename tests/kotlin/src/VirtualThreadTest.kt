@@ -8,6 +8,7 @@ import cushare.Layout
 import cushare.Lease
 import cushare.Pipeline
 import cushare.Stream
+import cushare.drain
 import kotlinx.coroutines.asCoroutineDispatcher
 import kotlinx.coroutines.async
 import kotlinx.coroutines.awaitAll
@@ -72,6 +73,9 @@ class VirtualThreadTest : SdkTest() {
         val buffer = context.upload(ints(3)).closedAfter()
         val (source, target) = List(2) { context.allocPinned(12).closedAfter() }
         val unused = context.alloc(12).closedAfter()
+        // The driver can hold a new stream, or new pinned memory, behind a kernel. The downloads find these pooled.
+        List(CROWD) { listOf(context.stream(), context.allocPinned(12)) }.flatten().forEach(AutoCloseable::close)
+        drain()
         stream.scope {
             start.record()
             gate.enqueue()
