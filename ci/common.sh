@@ -16,6 +16,13 @@ fail() {
   exit 1
 }
 
+# Runs a command that makes a path, unless that is there or another script is making it: make_once PATH COMMAND...
+make_once() (
+  exec 9>"$TOOLS/$(cksum <<<"$1" | cut -d ' ' -f 1).lock"
+  flock 9
+  [ -e "$1" ] || "${@:2}" >&2 9>&-
+)
+
 # Installs Debian packages unless the command is there: need COMMAND PACKAGE...
 need() {
   local command=$1 sudo=()
@@ -23,7 +30,8 @@ need() {
   command -v "$command" >/dev/null && return
   command -v apt-get >/dev/null || fail "$command is missing: install $*"
   [ "$(id -u)" = 0 ] || sudo=(sudo)
-  { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -y -qq --no-install-recommends "$@"; } >&2 ||
+  local apt=(flock "$TOOLS/apt.lock" "${sudo[@]}" apt-get -qq)
+  { "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "$@"; } >&2 ||
     fail "$command is missing: install $*"
 }
 
@@ -35,9 +43,8 @@ need_rust() {
 
 # Installs NVIDIA's wheels in a folder, unless it is there: install_wheels FOLDER REQUIREMENT...
 install_wheels() {
-  [ -d "$1/nvidia" ] && return
   need python3 python3 python3-pip python3-venv
-  python3 -m pip install -q --target "$1" "${@:2}" >&2
+  make_once "$1/nvidia" python3 -m pip install -q --target "$1" "${@:2}"
 }
 
 # Sets CUSHARE_NVRTC to the NVRTC library from NVIDIA's wheel, with the headers beside it, unless it is set.
@@ -60,7 +67,7 @@ need_onnxruntime() {
   export ORT_DISABLE_TELEMETRY=1
   if [ -z "${CUSHARE_ONNXRUNTIME:-}" ]; then
     need python3 python3 python3-pip python3-venv
-    [ -d "$folder/onnxruntime" ] || python3 -m pip install -q --no-deps --target "$folder" 'onnxruntime==1.32.*' >&2
+    make_once "$folder/onnxruntime" python3 -m pip install -q --no-deps --target "$folder" 'onnxruntime==1.32.*'
     CUSHARE_ONNXRUNTIME=$(echo "$folder"/onnxruntime/capi/libonnxruntime.so.1.*)
     export CUSHARE_ONNXRUNTIME
   fi
@@ -71,7 +78,7 @@ need_models() {
   if [ -z "${CUSHARE_TEST_MODELS:-}" ]; then
     # The number rises when the folder's contents change.
     export CUSHARE_TEST_MODELS=$TOOLS/test-models-1
-    [ -e "$CUSHARE_TEST_MODELS/expected.txt" ] || ci/make-test-models "$CUSHARE_TEST_MODELS" >&2
+    make_once "$CUSHARE_TEST_MODELS/expected.txt" ci/make-test-models "$CUSHARE_TEST_MODELS"
   fi
 }
 

@@ -13,7 +13,7 @@ case "$(uname -sm)" in
   *) fail "the Kotlin SDK builds on 64-bit Linux, and this is $(uname -sm)" ;;
 esac
 
-cargo run --quiet --release --package cushare-generator -- kotlin "$out/kotlin"
+cargo run --quiet --package cushare-generator -- kotlin "$out/kotlin"
 
 build_native
 install -D "$TARGET/release/libcushare.so" "$out/resources/$platform/libcushare.so"

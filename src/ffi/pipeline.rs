@@ -2,6 +2,8 @@
 
 use super::objects::size;
 use super::{Body, Job, JobRequest};
+use crate::base::closeness;
+use crate::base::layout::ElementType;
 use crate::error::{CudaError, Result};
 pub use crate::pipeline::GraphSwitch;
 use crate::{ArraySpec, Context, Lane, Lease, Pipeline, PipelineBuilder, Signature};
@@ -156,6 +158,9 @@ pub trait GraphAdvice {
     /// For a body that must not run a request twice, or that is known to keep to its stream.
     fn skip_replay_check(&self);
 
+    /// Says that the body computes in this type, so that wider results show its rounding too.
+    fn note_precision(&self, element: ElementType);
+
     /// Says what the library holds for all of this lane's graphs. If that is too much it says no, and counts nothing.
     fn report_graph_bytes(&self, nbytes: usize) -> bool;
 }
@@ -171,6 +176,11 @@ impl GraphAdvice for Lane {
 
     fn skip_replay_check(&self) {
         self.notes.lock().skips_replay_check = true;
+    }
+
+    fn note_precision(&self, element: ElementType) {
+        let mut notes = self.notes.lock();
+        notes.inner_tolerance = notes.inner_tolerance.max(closeness::tolerance(element));
     }
 
     fn report_graph_bytes(&self, nbytes: usize) -> bool {

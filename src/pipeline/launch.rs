@@ -133,7 +133,9 @@ impl LaneState {
         Counter::GraphMisses.add(1);
         let options = &program.options;
         let wants_graphs = options.graphs && options.capture_on_demand && options.max_graphs > 0;
-        if misses == BUSY && wants_graphs && program.counters.hits.load(Relaxed) == 0 && !program.has_warned() {
+        // Warming up runs each shape directly before it captures it.
+        let uncaptured = misses.saturating_sub(program.counters.captures.load(Relaxed));
+        if uncaptured == BUSY && wants_graphs && program.counters.hits.load(Relaxed) == 0 && !program.has_warned() {
             let failure = program.counters.last_failure.lock().clone();
             let reason = failure.unwrap_or_else(|| "its shapes seldom recur".into());
             program.warn_once("no graph", || format!("it has run {BUSY} times, and never from a graph: {reason}"));

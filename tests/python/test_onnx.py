@@ -475,16 +475,21 @@ def test_loading_again_does_not_grow_memory(ctx, save):
 
 @pytest.mark.gpu
 def test_lanes_share_one_copy_of_the_weights(ctx, save):
-    made, weights = dense(8192)
-    path = save(made)
-    levels = []
-    for lanes in (1, 4):
-        with cushare.Pipeline.from_onnx(ctx, path, lanes=lanes, max_sizes={"batch": 1}) as pipeline:
-            pipeline.warm_up_all()
-            same(pipeline.run(floats(1, 8192)), floats(1, 8192) @ weights)
-            levels.append(device_mib(ctx))
-        assert live() == {}
-    assert levels[1] - levels[0] < weights.nbytes // MIB, levels
+    def mib_of_three_more_lanes(width):
+        made, weights = dense(width)
+        path = save(made)
+        levels = []
+        for lanes in (1, 4):
+            with cushare.Pipeline.from_onnx(ctx, path, lanes=lanes, max_sizes={"batch": 1}) as pipeline:
+                pipeline.warm_up_all()
+                same(pipeline.run(floats(1, width)), floats(1, width) @ weights)
+                levels.append(device_mib(ctx))
+            assert live() == {}
+        return levels[1] - levels[0]
+
+    # A lane costs about 90 MiB whatever the model. Three more copies of the large weights would add 768.
+    with_small_weights = mib_of_three_more_lanes(512)
+    assert mib_of_three_more_lanes(8192) - with_small_weights < 256
 
 
 def test_closing_with_runs_in_flight_gives_each_caller_its_answer_or_an_error(ctx):

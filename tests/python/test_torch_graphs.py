@@ -218,3 +218,19 @@ def test_a_fault_that_pytorch_meets_first_is_fatal():
     with pytest.raises(cushare.FatalError):
         serve(function, lanes=1).run(np.int64([1, 2, 99]))
     os._exit(0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_half_precision_model_with_a_float32_result_keeps_its_graphs(torch, serve, dtype):
+    hf = pytest.importorskip("transformers")
+    config = hf.BertConfig(hidden_size=384, num_hidden_layers=2, num_attention_heads=12, intermediate_size=384)
+    model = hf.BertModel(config).to("cuda", getattr(torch, dtype)).eval()
+
+    def embed(ids):
+        return model(ids[None]).last_hidden_state[0].mean(0, dtype=torch.float32)
+
+    with serve(embed, lanes=1) as pipeline:
+        for start in range(1, 7):
+            for length in (12, 36):
+                pipeline.run(np.arange(start, start + length), np.empty(384, np.float32))
+        assert pipeline.stats().graphs == 2, pipeline.stats()

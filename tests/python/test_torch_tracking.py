@@ -9,6 +9,7 @@ import sys
 import types
 import weakref
 
+import numpy as np
 import pytest
 
 import cushare
@@ -330,3 +331,33 @@ def test_without_a_private_call_graphs_are_turned_off_with_a_warning(ctx, monkey
         assert (made, options) == (None, {"graphs": False}) and broken in warning
     else:
         assert made is not None and options == {} and logged(caplog) == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "matmul", "difference", "keeps_graph"),
+    [
+        ("float16", "ieee", 1e-3, True),
+        ("bfloat16", "ieee", 2e-2, True),
+        ("float32", "tf32", 1e-3, True),
+        ("float32", "ieee", 1e-3, False),
+        ("float16", "ieee", 2e-2, False),
+    ],
+)
+def test_a_wide_result_may_show_the_rounding_of_the_type_that_it_was_computed_in(
+    ctx, monkeypatch, dtype, matmul, difference, keeps_graph
+):
+    monkeypatch.setattr(graphs, "Pool", lambda _device: CpuPool(ctx.current_stream().handle))
+    monkeypatch.setattr(graphs, "reserve_workspaces", lambda _device: None)
+    monkeypatch.setattr(torch.backends.cuda, "matmul", types.SimpleNamespace(fp32_precision=matmul))
+    keeper = graphs.Graphs(None, torch.device("cpu"), has_one_lane=True, stateless=False)
+    weights = torch.ones(2, dtype=getattr(torch, dtype))
+
+    def body(lane):
+        with keeper.around_call(lane):
+            weights.sum()
+            lane.output.fill_pattern(np.float32([1 + difference * lane.is_capturing]))
+
+    with cushare.Pipeline(ctx, body, lanes=1) as pipeline:
+        for start in range(6):
+            pipeline.run(ints(4, start), np.empty(4, np.float32))
+        assert (pipeline.stats().graphs == 1) == keeps_graph, pipeline.stats()

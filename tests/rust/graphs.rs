@@ -226,6 +226,21 @@ fn a_shape_past_max_graph_bytes_runs_directly() {
 }
 
 #[test]
+fn a_long_warm_up_is_not_taken_for_shapes_that_never_recur() {
+    scenario(|context| {
+        record_log();
+        let builder = Pipeline::builder(context).lanes(1).max_graphs(1100);
+        let pipeline = Arc::new(Kernels::load(context)?).pipeline(builder)?;
+        for extent in 0..1100 {
+            let inputs = vec![Layout::of::<i32>(&[1]), Layout::of::<i32>(&[extent, 0])];
+            pipeline.warm_up(&Signature { inputs, ..ints(1) }, false)?;
+        }
+        assert_eq!((pipeline.stats()?.graphs, times_logged("never from a graph")), (1100, 0));
+        Ok(())
+    });
+}
+
+#[test]
 fn shapes_that_never_recur_are_not_captured_and_that_is_said_once() {
     scenario(|context| {
         record_log();

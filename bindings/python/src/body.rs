@@ -6,7 +6,7 @@ use cushare::ffi::{self, Body, CallbackError, GraphAdvice};
 use pyo3::prelude::*;
 
 use crate::callback::Callback;
-use crate::convert::ToPy;
+use crate::convert::{Given, ToPy};
 use crate::generated::Lane;
 use crate::{greenlets, interpreter};
 
@@ -48,6 +48,11 @@ impl Lane {
 
     fn _skip_replay_check(&self) {
         self.inner.skip_replay_check();
+    }
+
+    fn _note_precision(&self, element: Given) -> PyResult<()> {
+        self.inner.note_precision(element.read("`element`")?);
+        Ok(())
     }
 
     fn _report_graph_bytes(&self, nbytes: usize) -> bool {

@@ -73,7 +73,7 @@ class VirtualThreadTest : SdkTest() {
         val buffer = context.upload(ints(3)).closedAfter()
         val (source, target) = List(2) { context.allocPinned(12).closedAfter() }
         val unused = context.alloc(12).closedAfter()
-        // The driver can hold a new stream, or new pinned memory, behind a kernel. The downloads find these pooled.
+        // The driver can hold up a new stream until a running kernel ends, so the downloads find theirs pooled.
         List(CROWD) { listOf(context.stream(), context.allocPinned(12)) }.flatten().forEach(AutoCloseable::close)
         drain()
         stream.scope {

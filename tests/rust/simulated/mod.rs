@@ -10,7 +10,7 @@ use crate::support::*;
 
 #[test]
 fn the_simulator_answers_as_real_gpus_do() {
-    for (gpu, count) in [("h100", 151), ("h200", 23)] {
+    for (gpu, count) in [("h100", 152), ("h200", 23)] {
         let facts = format!("tests/driver-facts/{gpu}.json");
         let probe = ["tests/driver-facts/probe.py", "--check", &facts, "--lib"];
         let output = std::process::Command::new("python3").args(probe).arg(simulator_path().unwrap()).output().unwrap();

@@ -87,6 +87,7 @@ class Graphs:
         with cupy_allocating(lane, self._allocate), recorder.recording():
             yield
 
+        _note_precisions(lane, recorder.dtypes)
         own = [segment.addresses for segment in pool.segments()] + _addresses_of_buffers(lane)
         outside = [each for each in recorder.operands() if not any(each.address in addresses for addresses in own)]
         self._check_writes(lane, outside)
@@ -110,6 +111,18 @@ class Graphs:
     def _allocate(self, nbytes: int) -> tuple[int, object]:
         tensor = torch.empty(nbytes, dtype=torch.uint8, device=self._device)
         return tensor.data_ptr(), tensor
+
+
+def _note_precisions(lane: cushare.Lane, dtypes: set[torch.dtype]) -> None:
+    """A float32 result that was computed in a narrower type differs between kernels by that type's rounding."""
+    # TF32 has float16's precision.
+    uses_tf32 = torch.float32 in dtypes and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    if torch.float16 in dtypes or uses_tf32:
+        lane._note_precision(cushare.ElementType.FLOAT16)
+    if torch.bfloat16 in dtypes:
+        lane._note_precision(cushare.ElementType.BFLOAT16)
+    if torch.float32 in dtypes:
+        lane._note_precision(cushare.ElementType.FLOAT32)
 
 
 def _addresses_of_buffers(lane: cushare.Lane) -> list[range]:

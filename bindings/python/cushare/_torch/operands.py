@@ -52,6 +52,7 @@ class OperandRecorder(TorchDispatchMode):
         super().__init__()
         self._device_type = device_type
         self._operands: dict[weakref.ref[torch.UntypedStorage], Operand] = {}
+        self.dtypes: set[torch.dtype] = set()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -76,6 +77,7 @@ class OperandRecorder(TorchDispatchMode):
                 continue
             if tensor.layout != torch.strided:
                 raise NotCapturableError(f"the function uses a {tensor.layout} tensor, whose memory cannot be followed")
+            self.dtypes.add(tensor.dtype)
             storage = tensor.untyped_storage()
             if storage.nbytes() > 0:
                 reference = weakref.ref(storage)
