@@ -12,7 +12,7 @@ from support import KERNELS, ROOT, python
 
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
-NEEDS_A_MODEL = "# Needs minilm.onnx"
+NEEDS_A_MODEL = ("# Needs minilm.onnx", "# Needs transformers")
 
 
 def test_the_demo_checks_every_result():
@@ -51,7 +51,7 @@ def test_the_doctor_gives_a_remedy():
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert samples
-    left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else NEEDS_A_MODEL
+    left_out = (*NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else NEEDS_A_MODEL
     runnable = [sample for sample in samples if not sample.startswith(left_out)]
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)
