@@ -88,6 +88,13 @@ build_native() {
   cargo build --quiet --release --package cushare --features uniffi
 }
 
+# Builds Rust's reference, and compares the interface in it with api/rust.txt: check_rust_interface [--update]
+# shellcheck disable=SC2120 # The argument is optional.
+check_rust_interface() {
+  RUSTDOCFLAGS="--deny warnings" cargo doc --quiet --no-deps --package cushare
+  python3 ci/rust-api.py "$TARGET/doc/cushare" api/rust.txt "$@"
+}
+
 # Runs the line of a guide that matches, as written, in a folder: run_guide_line PAGE PATTERN FOLDER
 # Where the line says /path/to/clone, it gets a clone of the last commit.
 run_guide_line() {

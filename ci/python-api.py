@@ -1,7 +1,7 @@
 """Checks that the installed package still offers everything in a snapshot of its public interface.
 
-Additions pass, and so do signatures that take all that they did. `--write` adds them to the snapshot, once they are
-meant to be kept. It never removes a line, so every release's signatures stay binding.
+A signature passes if it takes all that it did. A new name must be recorded with `--write`, or nothing would guard it.
+That never removes a line, so every release's signatures stay binding.
 """
 
 import argparse
@@ -194,6 +194,16 @@ def broken(kept: set[str], current: set[str]) -> list[str]:
     return found
 
 
+def _name(line: str) -> str:
+    return re.split(r"[(: ]", line)[0]
+
+
+def unrecorded(kept: set[str], current: set[str]) -> list[str]:
+    """The lines of the current interface whose name the snapshot lacks."""
+    known = {_name(line) for line in kept}
+    return sorted(line for line in current if _name(line) not in known)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("snapshot", type=Path)
@@ -205,7 +215,11 @@ def main() -> int:
         print(f"removed or changed: {line}", file=sys.stderr)
     if options.write:
         options.snapshot.write_text("".join(f"{line}\n" for line in sorted(kept | current)))
-    return int(bool(breaks))
+        return int(bool(breaks))
+    new = unrecorded(kept, current)
+    for line in new:
+        print(f"new, so record it with ci/update-api: {line}", file=sys.stderr)
+    return int(bool(breaks or new))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fails if anything in the snapshot of Rust's public interface is gone or changed.
+"""Fails if anything in the snapshot of Rust's public interface is gone or changed, or an addition is not in it.
 
     rust-api.py DOCS SNAPSHOT [--update]
 
@@ -35,16 +35,17 @@ def items(page: Path) -> Iterator[str]:
             yield f"{name}: {line}"
 
 
-def main() -> int:
+def main() -> None:
     docs, snapshot = Path(sys.argv[1]), Path(sys.argv[2])
-    present = sorted({item for page in docs.glob("*.*.html") if "!" not in page.name for item in items(page)})
-    gone = sorted(set(snapshot.read_text(encoding="utf-8").splitlines()) - set(present))
-    for line in gone:
-        print(f"removed or changed: {line}")
-    if not gone and "--update" in sys.argv:
-        snapshot.write_text("".join(f"{line}\n" for line in present), encoding="utf-8")
-    return bool(gone)
+    current = {item for page in docs.glob("*.*.html") if "!" not in page.name for item in items(page)}
+    kept = set(snapshot.read_text(encoding="utf-8").splitlines())
+    if lost := sorted(kept - current):
+        sys.exit("\n".join([f"these lines of {snapshot} were removed or changed, so put them back:", *lost]))
+    if "--update" in sys.argv:
+        snapshot.write_text("".join(f"{line}\n" for line in sorted(current)), encoding="utf-8")
+    elif added := sorted(current - kept):
+        sys.exit("\n".join(["these are compatible additions, so record them with ci/update-api:", *added]))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -60,3 +60,9 @@ def test_an_alias_may_widen_but_not_narrow():
 
 def test_a_removed_name_or_field_is_a_break():
     assert broken(["m.A", "m.A.size: int"], ["m.A.size: str"]) == ["m.A", "m.A.size: int"]
+
+
+def test_a_new_name_must_be_recorded_but_a_wider_signature_need_not():
+    unrecorded = runpy.run_path(str(SCRIPT))["unrecorded"]
+    current = {OLD.replace("c: int=3", "c: int=3, d: int=0"), f"{HOST} | int", "m.g() -> None", "m.A.size: int"}
+    assert unrecorded({OLD, HOST}, current) == ["m.A.size: int", "m.g() -> None"]
