@@ -6,8 +6,9 @@ need mvn maven
 export OPT_OUT_TRACKING=true DO_NOT_TRACK=1 ORT_DISABLE_TELEMETRY=1
 
 maven() {
-  # A build is too short to repay the optimising compiler.
-  MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djansi.noreset=true ${MAVEN_OPTS:-}" mvn --batch-mode --quiet "$@"
+  # A build is too short to repay the optimising compiler. Kotlin's daemon may not answer in time on a busy machine.
+  MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djansi.noreset=true ${MAVEN_OPTS:-}" \
+    mvn --batch-mode --quiet -Dkotlin.compiler.daemon=false "$@"
 }
 
 # Prints the feature version of the JDK in a folder, or 0.
