@@ -89,10 +89,24 @@ build_native() {
 }
 
 # Builds Rust's reference, and compares the interface in it with api/rust.txt: check_rust_interface [--update]
-# shellcheck disable=SC2120 # The argument is optional.
 check_rust_interface() {
   RUSTDOCFLAGS="--deny warnings" cargo doc --quiet --no-deps --package cushare
-  python3 ci/rust-api.py "$TARGET/doc/cushare" api/rust.txt "$@"
+  python3 ci/rust-api.py "$TARGET/doc/cushare" >build/rust-interface
+  python3 ci/compare-api.py api/rust.txt build/rust-interface "$@"
+}
+
+# Calls the script's functions that are named, or all of them: run_parts "PART..." [PART... | suite NAME]
+run_parts() {
+  local known=$1 part parts=("${@:2}")
+  if [ $# = 3 ] && [ "$2" = suite ] && [[ " $known " != *" $3 "* ]]; then
+    suite "$3"
+    return
+  fi
+  [ $# -gt 1 ] || read -ra parts <<<"$known"
+  for part in "${parts[@]}"; do
+    [[ " $known " == *" $part "* ]] || fail "there is no part \`$part\`: choose from ${known// /, }"
+  done
+  for part in "${parts[@]}"; do "$part"; done
 }
 
 # Runs the line of a guide that matches, as written, in a folder: run_guide_line PAGE PATTERN FOLDER

@@ -1,4 +1,4 @@
-"""Compares Kotlin's or Swift's public interface with its snapshot. Each has one declaration on a line."""
+"""Compares Rust's, Kotlin's or Swift's public interface with its snapshot. Each has one declaration on a line."""
 
 import argparse
 import dataclasses
@@ -6,7 +6,8 @@ import re
 import sys
 from pathlib import Path
 
-_FUNCTION = re.compile(r"(?P<head>[^(]*\b(?:fun|func|init)\b[^(]*)\((?P<rest>.*)")
+# Rust has no optional arguments, so its `fn` lines never match, and must stay as they are.
+_FUNCTION = re.compile(r"(?![^(]*\bfn )(?P<head>[^(]*\b(?:fun|func|init)\b[^(]*)\((?P<rest>.*)")
 # An arrow's `>` closes no bracket.
 _TOKEN = re.compile(r'"[^"]*"|->|.')
 

@@ -1,9 +1,4 @@
-"""Fails if anything in the snapshot of Rust's public interface is gone or changed, or an addition is not in it.
-
-    rust-api.py DOCS SNAPSHOT [--update]
-
-The interface is read from rustdoc's pages in DOCS. With --update, additions are recorded.
-"""
+"""Prints Rust's public interface, which it reads from rustdoc's pages: rust-api.py DOCS"""
 
 import html
 import re
@@ -36,15 +31,9 @@ def items(page: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    docs, snapshot = Path(sys.argv[1]), Path(sys.argv[2])
-    current = {item for page in docs.glob("*.*.html") if "!" not in page.name for item in items(page)}
-    kept = set(snapshot.read_text(encoding="utf-8").splitlines())
-    if lost := sorted(kept - current):
-        sys.exit("\n".join([f"these lines of {snapshot} were removed or changed, so put them back:", *lost]))
-    if "--update" in sys.argv:
-        snapshot.write_text("".join(f"{line}\n" for line in sorted(current)), encoding="utf-8")
-    elif added := sorted(current - kept):
-        sys.exit("\n".join(["these are compatible additions, so record them with ci/update-api:", *added]))
+    pages = [page for page in Path(sys.argv[1]).glob("*.*.html") if "!" not in page.name]
+    for line in sorted({item for page in pages for item in items(page)}):
+        print(line)
 
 
 if __name__ == "__main__":

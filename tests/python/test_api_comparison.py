@@ -49,3 +49,9 @@ def test_an_optional_argument_may_be_added(old, new):
 )
 def test_a_change_that_breaks_a_caller_is_found(old, new):
     assert broken(old, new) == [old]
+
+
+def test_a_rust_function_cannot_gain_a_parameter():
+    old = "Thing: pub fn init(size: usize) -> Self"
+    new = "Thing: pub fn init(size: usize, axes: impl Iterator<Item = Axis>) -> Self"
+    assert broken(old, new) == [old]
