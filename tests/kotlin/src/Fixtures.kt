@@ -25,6 +25,9 @@ import java.util.concurrent.ConcurrentLinkedDeque
 import java.util.concurrent.ExecutionException
 import java.util.concurrent.Future
 import java.util.concurrent.FutureTask
+import kotlin.time.Duration.Companion.seconds
+import kotlin.time.TimeSource
+import kotlin.time.measureTime
 
 @EnabledIfEnvironmentVariable(
     named = "CUSHARE_DRIVER",
@@ -110,9 +113,14 @@ fun liveObjects(): Map<String, Long> {
 
 /** Runs the collector until [done], or for both 10 seconds and 100 rounds. The Cleaner gives no signal to wait on. */
 fun collectUntil(done: () -> Boolean) {
-    val deadline = System.nanoTime() + 10_000_000_000
+    val deadline = TimeSource.Monotonic.markNow() + 10.seconds
     var rounds = 0
-    while (!done() && (rounds++ < 100 || System.nanoTime() < deadline)) System.gc()
+    while (!done() && (rounds++ < 100 || deadline.hasNotPassedNow())) {
+        // A collection stops every thread, so those that are freeing things get as long to run before the next.
+        val pause = measureTime { System.gc() }
+        val nextRound = TimeSource.Monotonic.markNow() + pause
+        while (nextRound.hasNotPassedNow() && !done()) Thread.yield()
+    }
 }
 
 /** Launches the `add` kernel over all of [input]. */
