@@ -169,8 +169,8 @@ impl Kernel {
             Ok(unsafe { launch(function.raw, grid, block, shared_bytes as u32, stream.raw, &places) }?)
         };
         if ordering::submit(stream, &uses, launch)? == Mode::OwnCapture {
-            capture::keep(stream, [(function.code.loaded.clone() as _, Access::Read)]);
-            capture::keep_revision(stream, &function.code.revision, revision);
+            capture::keep(stream.id, [(function.code.loaded.clone() as _, Access::Read)]);
+            capture::keep_revision(stream.id, &function.code.revision, revision);
         }
         Ok(())
     }

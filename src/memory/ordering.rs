@@ -67,10 +67,10 @@ pub(crate) fn submit(
     work: impl FnOnce() -> Result<()>,
 ) -> Result<Mode> {
     if !uses.iter().all(|(memory, _)| memory.allows(stream)) {
-        return Err(capture::wrong_stream(stream));
+        return Err(stream.wrong_stream());
     }
     let mode = order(stream, uses, Extent::AtItsPoint, work)?;
-    capture::note_work(stream);
+    capture::note_work(stream.id);
     Ok(mode)
 }
 
@@ -119,7 +119,7 @@ fn order(
         }
         Mode::OwnCapture => {
             work()?;
-            capture::keep(stream, uses.iter().map(|(memory, access)| (memory.clone() as _, access)));
+            capture::keep(stream.id, uses.iter().map(|(memory, access)| (memory.clone() as _, access)));
         }
         // Another library's graph cannot wait for our events, and we never learn when it is replayed.
         Mode::ForeignCapture => {

@@ -246,7 +246,7 @@ impl LaneState {
             self.memory.output.memory.confine(stream);
         };
         confine(program.options.graphs.then_some(&**self.stream));
-        let (outcome, observed) = capture::watch_body(&self.stream, program.options.graphs, body);
+        let (outcome, observed) = capture::watch_body(self.stream.id, program.options.graphs, body);
         confine(None);
         view.close();
         guard.end_with_inner_scopes();

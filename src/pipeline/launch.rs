@@ -16,7 +16,7 @@ use super::view::Purpose;
 use crate::base::{profile, stats::Counter};
 use crate::error::{CudaError, Result, bail};
 use crate::memory::turns::{Turns, Writer};
-use crate::stream::StreamRef;
+use crate::stream::{Recording, StreamRef};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -274,7 +274,7 @@ impl LaneState {
         let limit = options.max_graph_bytes.map_or(usize::MAX, |all_lanes| all_lanes / options.lanes);
         let purpose = Purpose::Capture { room: limit.saturating_sub(self.private_bytes(None)) };
         let stream = self.stream.clone();
-        let recording = stream.begin_capture()?;
+        let recording = Recording::begin(&stream)?;
         let mut scratch = std::mem::take(&mut self.scratch);
         let enqueued = scratch.serve(&stream, || self.enqueue(program, plan, purpose));
         self.scratch = scratch;

@@ -1,9 +1,6 @@
 //! What the SDK learns while a pipeline's body runs on this thread: where its work goes, and what a graph must keep.
 
-use super::Timeline;
 use crate::base::access::Access;
-use crate::base::report;
-use crate::driver::stream::RawGraph;
 use crate::error::{CudaError, Result};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -51,7 +48,7 @@ impl KeptRevision {
 
 #[derive(Clone, Copy)]
 struct Running {
-    stream: u64,
+    stream_id: u64,
     /// Whether work on any other stream is an error.
     strict: bool,
     observed: Observed,
@@ -65,10 +62,10 @@ pub(crate) struct Observed {
     pub(crate) met_closed_buffer: bool,
 }
 
-struct Log {
-    stream: u64,
-    kept: Vec<Kept>,
-    spoiled: Option<CudaError>,
+pub(super) struct Log {
+    stream_id: u64,
+    pub(super) kept: Vec<Kept>,
+    pub(super) spoiled: Option<CudaError>,
 }
 
 thread_local! {
@@ -87,8 +84,8 @@ fn with_body<T>(running: Option<Running>, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-pub(crate) fn watch_body<T>(stream: &Timeline, strict: bool, body: impl FnOnce() -> T) -> (T, Observed) {
-    let running = Running { stream: stream.id, strict, observed: Observed::default() };
+pub(crate) fn watch_body<T>(stream_id: u64, strict: bool, body: impl FnOnce() -> T) -> (T, Observed) {
+    let running = Running { stream_id, strict, observed: Observed::default() };
     with_body(Some(running), || {
         let outcome = body();
         (outcome, BODY.get().map(|running| running.observed).unwrap_or_default())
@@ -105,27 +102,16 @@ pub(crate) fn is_inside_body() -> bool {
     BODY.get().is_some()
 }
 
+/// Whether work on that stream would be left out of the graph of a body that is running on this thread.
 #[inline]
-pub(super) fn check_stream(stream: &Timeline) -> Result<()> {
-    if BODY.get().is_some_and(|running| running.strict && running.stream != stream.id) {
-        return Err(wrong_stream(stream));
-    }
-    Ok(())
+pub(super) fn is_wrong_stream(stream_id: u64) -> bool {
+    BODY.get().is_some_and(|running| running.strict && running.stream_id != stream_id)
 }
 
-#[cold]
-pub(crate) fn wrong_stream(stream: &Timeline) -> CudaError {
-    CudaError::WrongStream(format!(
-        "the pipeline's body used stream {:#x}, which is not its lane's, so a graph would leave that work out: put \
-         all of it on lane.stream",
-        stream.raw.address()
-    ))
-}
-
-/// Notes that real work, and not only a declaration, went to `stream`.
+/// Notes that real work, and not only a declaration, went to that stream.
 #[inline]
-pub(crate) fn note_work(stream: &Timeline) {
-    if let Some(mut running) = BODY.get().filter(|running| running.stream == stream.id) {
+pub(crate) fn note_work(stream_id: u64) {
+    if let Some(mut running) = BODY.get().filter(|running| running.stream_id == stream_id) {
         running.observed.operations += 1;
         BODY.set(Some(running));
     }
@@ -139,27 +125,35 @@ pub(crate) fn note_closed_buffer() {
     }
 }
 
-fn with_log<T>(stream: &Timeline, act: impl FnOnce(&mut Log) -> T) -> Option<T> {
-    LOG.try_with(|log| log.borrow_mut().as_mut().filter(|log| log.stream == stream.id).map(act)).ok().flatten()
+pub(super) fn start_log(stream_id: u64) {
+    LOG.set(Some(Log { stream_id, kept: Vec::new(), spoiled: None }));
 }
 
-/// Whether it is this thread that is capturing `stream`.
-pub(super) fn is_recording(stream: &Timeline) -> bool {
-    with_log(stream, |_| ()).is_some()
+pub(super) fn take_log() -> Option<Log> {
+    LOG.take()
 }
 
-pub(crate) fn keep(stream: &Timeline, objects: impl IntoIterator<Item = Kept>) {
-    with_log(stream, |log| log.kept.extend(objects));
+fn with_log<T>(stream_id: u64, act: impl FnOnce(&mut Log) -> T) -> Option<T> {
+    LOG.try_with(|log| log.borrow_mut().as_mut().filter(|log| log.stream_id == stream_id).map(act)).ok().flatten()
+}
+
+/// Whether it is this thread that is capturing that stream.
+pub(super) fn is_recording(stream_id: u64) -> bool {
+    with_log(stream_id, |_| ()).is_some()
+}
+
+pub(crate) fn keep(stream_id: u64, objects: impl IntoIterator<Item = Kept>) {
+    with_log(stream_id, |log| log.kept.extend(objects));
 }
 
 /// The graph is captured again once `revision` is no longer `seen`.
-pub(crate) fn keep_revision(stream: &Timeline, revision: &Revision, seen: usize) {
-    keep(stream, [(Arc::new(KeptRevision { revision: revision.clone(), seen }) as _, Access::Read)]);
+pub(crate) fn keep_revision(stream_id: u64, revision: &Revision, seen: usize) {
+    keep(stream_id, [(Arc::new(KeptRevision { revision: revision.clone(), seen }) as _, Access::Read)]);
 }
 
 /// Fails the capture even if the body catches the error, because the graph would lack what it asked for.
-pub(super) fn spoil(stream: &Timeline, error: &CudaError) {
-    with_log(stream, |log| _ = log.spoiled.get_or_insert_with(|| error.clone()));
+pub(super) fn spoil(stream_id: u64, error: &CudaError) {
+    with_log(stream_id, |log| _ = log.spoiled.get_or_insert_with(|| error.clone()));
 }
 
 /// Fails, and spoils the capture, if this thread is making one: a replay would not repeat what the host does.
@@ -172,60 +166,5 @@ pub(crate) fn refuse_host_work(what: &str) -> Result<()> {
     match LOG.try_with(|log| log.borrow_mut().as_mut().map(spoil)) {
         Ok(Some(error)) => Err(error),
         _ => Ok(()),
-    }
-}
-
-/// A capture in progress on this thread. Dropping it throws the graph away. The context must stay current.
-pub(crate) struct Recording(Option<Arc<Timeline>>);
-
-/// A graph that is not yet instantiated. The context must stay current.
-pub(crate) struct Captured {
-    pub(crate) graph: RawGraph,
-    pub(crate) kept: Vec<Kept>,
-}
-
-impl Recording {
-    pub(super) fn new(stream: Arc<Timeline>) -> Self {
-        LOG.set(Some(Log { stream: stream.id, kept: Vec::new(), spoiled: None }));
-        Self(Some(stream))
-    }
-
-    pub(crate) fn finish(mut self) -> Result<Captured> {
-        Self::end(&self.0.take().expect("only `finish` and `drop` take it"))
-    }
-
-    fn end(stream: &Timeline) -> Result<Captured> {
-        let log = LOG.take().expect("`new` set it");
-        let alive = stream.core.check();
-        if alive.as_ref().is_err_and(CudaError::is_terminal) {
-            alive.clone()?;
-        }
-        let ended = stream.raw.end_capture();
-        if ended.is_err() && stream.raw.is_capturing().unwrap_or(true) {
-            // A stream that is left capturing would be lost to its lane for good.
-            _ = stream.raw.end_capture().map(|graph| Captured { graph, kept: Vec::new() });
-        }
-        stream.capture_has_ended();
-        let captured = Captured { graph: ended?, kept: log.kept };
-        if let Some(error) = log.spoiled {
-            return Err(error);
-        }
-        alive?;
-        Ok(captured)
-    }
-}
-
-impl Drop for Recording {
-    fn drop(&mut self) {
-        if let Some(stream) = self.0.take() {
-            _ = Self::end(&stream);
-        }
-    }
-}
-
-impl Drop for Captured {
-    fn drop(&mut self) {
-        // SAFETY: this value owns the graph, and an instantiated graph does not depend on it.
-        report::clean_up("destroying a graph", || Ok(unsafe { self.graph.destroy() }?));
     }
 }

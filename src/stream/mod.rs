@@ -5,6 +5,7 @@ pub(crate) mod capture;
 mod current;
 mod event;
 pub(crate) mod poller;
+mod recording;
 mod set;
 mod timeline;
 
@@ -13,6 +14,7 @@ pub use current::StreamGuard;
 pub(crate) use current::{Binding, TASK_STREAMS};
 pub(crate) use current::{current, innermost_scope};
 pub use event::Event;
+pub(crate) use recording::Recording;
 pub(crate) use set::{Claim, StreamSet};
 pub(crate) use timeline::{Kind, Mode, Timeline};
 

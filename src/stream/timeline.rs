@@ -11,7 +11,7 @@
 //! making a stream queries the context's spare one, which passes on what that knows. Neither orders any pending work.
 
 use super::backlog::UploadBacklog;
-use super::capture::{self, Recording};
+use super::capture;
 use crate::base::stats::{Count, Counter};
 use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::base::{process, wait};
@@ -152,8 +152,19 @@ impl Timeline {
     /// Checks that this thread may enqueue work here now. The context must be current.
     #[inline]
     pub(crate) fn admit(&self) -> Result<Mode> {
-        capture::check_stream(self)?;
+        if capture::is_wrong_stream(self.id) {
+            return Err(self.wrong_stream());
+        }
         self.mode()
+    }
+
+    #[cold]
+    pub(crate) fn wrong_stream(&self) -> CudaError {
+        CudaError::WrongStream(format!(
+            "the pipeline's body used stream {:#x}, which is not its lane's, so a graph would leave that work out: \
+             put all of it on lane.stream",
+            self.raw.address()
+        ))
     }
 
     #[inline]
@@ -162,7 +173,7 @@ impl Timeline {
             bail!(WrongThread, "this is another thread's per-thread default stream: borrow it on this thread");
         }
         if self.capturing.load(Acquire) {
-            if !capture::is_recording(self) {
+            if !capture::is_recording(self.id) {
                 bail!(Capturing, "another thread is capturing this lane's stream: use it only from the body");
             }
             return Ok(Mode::OwnCapture);
@@ -180,7 +191,7 @@ impl Timeline {
 
     fn uncapturable(&self, what: &str) -> CudaError {
         let error = CudaError::Capturing(format!("{what} cannot be done on a stream that is being captured"));
-        capture::spoil(self, &error);
+        capture::spoil(self.id, &error);
         error
     }
 
@@ -301,7 +312,7 @@ impl Timeline {
             self.mode()?;
         }
         match self.record_tail()? {
-            Some(point) if !capture::is_recording(self) => Ok(point),
+            Some(point) if !capture::is_recording(self.id) => Ok(point),
             _ => Err(self.uncapturable(what)),
         }
     }
@@ -345,7 +356,7 @@ impl Timeline {
     pub(super) fn is_done(&self) -> Result<bool> {
         let _active = self.core.activate()?;
         let _no_capture_begins = self.events.lock();
-        if self.kind == Kind::Lane && self.capturing.load(Acquire) && !capture::is_recording(self) {
+        if self.kind == Kind::Lane && self.capturing.load(Acquire) && !capture::is_recording(self.id) {
             return Ok(false);
         }
         self.refuse_capture("querying a stream")?;
@@ -373,14 +384,14 @@ impl Timeline {
         Ok(())
     }
 
-    /// Starts to capture a lane's stream. The context must be current.
-    pub(crate) fn begin_capture(self: &Arc<Self>) -> Result<Recording> {
+    /// The context must be current.
+    pub(super) fn begin_capture(&self) -> Result<()> {
         let mut events = self.events.lock();
         self.issued.fetch_add(1, SeqCst);
         self.record(&mut events)?;
         self.raw.begin_capture()?;
         self.capturing.store(true, Release);
-        Ok(Recording::new(self.clone()))
+        Ok(())
     }
 
     pub(super) fn capture_has_ended(&self) {

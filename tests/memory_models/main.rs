@@ -25,7 +25,7 @@ mod base {
 
 #[path = "../../src/stream"]
 mod stream {
-    pub(crate) use crate::stand_ins::capture;
+    pub(crate) mod capture;
     pub(crate) use timeline::{Kind, Mode, Timeline};
     mod backlog;
     mod timeline;

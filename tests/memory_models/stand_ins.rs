@@ -106,35 +106,3 @@ pub(crate) mod turns {
         Ok(())
     }
 }
-
-pub(crate) mod capture {
-    use crate::error::{CudaError, Result};
-    use crate::stream::Timeline;
-    use std::sync::Arc;
-
-    pub(crate) struct Recording;
-
-    impl Recording {
-        pub(crate) fn new(_: Arc<Timeline>) -> Self {
-            Self
-        }
-    }
-
-    pub(crate) fn check_stream(_: &Timeline) -> Result<()> {
-        Ok(())
-    }
-
-    pub(crate) fn is_recording(_: &Timeline) -> bool {
-        false
-    }
-
-    pub(crate) fn wrong_stream(_: &Timeline) -> CudaError {
-        unreachable!()
-    }
-
-    pub(crate) fn note_work(_: &Timeline) {}
-
-    pub(crate) fn spoil(_: &Timeline, _: &CudaError) {}
-
-    pub(crate) fn keep(_: &Timeline, _: impl Iterator<Item = (Arc<dyn std::any::Any>, crate::base::access::Access)>) {}
-}
