@@ -309,6 +309,18 @@ def test_later_pipelines_take_over_the_workspaces_of_earlier_ones(torch, serve):
 
 
 @gpu
+@own_process(PYTHONMALLOC="debug")
+def test_a_process_may_make_hundreds_of_pipelines():
+    # Past 256, a pool's id is no longer one of Python's cached numbers.
+    torch, serve = modules()
+    for _ in range(150):
+        with serve(torch.neg, lanes=1) as pipeline:
+            pipeline.warm_up(ints(4), ints(4))
+            same(pipeline.run(ints(4), ints(4)), -ints(4))
+            assert pipeline.stats().graph_hits == 1
+
+
+@gpu
 def test_memory_does_not_grow_with_the_number_of_callers(torch, serve):
     model = Model(torch)
     with serve(model.module, lanes=2, graphs=False) as pipeline:

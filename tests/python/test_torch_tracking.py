@@ -19,6 +19,7 @@ torch = pytest.importorskip("torch")
 graphs = importlib.import_module("cushare._torch.graphs")
 operands = importlib.import_module("cushare._torch.operands")
 support = importlib.import_module("cushare._torch.support")
+Pool = importlib.import_module("cushare._torch.pool").Pool
 Segment = importlib.import_module("cushare._torch.pool").Segment
 
 pytestmark = pytest.mark.simulator
@@ -317,11 +318,26 @@ def test_a_shape_over_max_graph_bytes_runs_directly_and_holds_nothing(serve, cap
     warning_about(caplog, "max_graph_bytes")
 
 
-@pytest.mark.parametrize("broken", [None, "_cuda_releasePool", "_storage_Use_Count"])
-def test_without_a_private_call_graphs_are_turned_off_with_a_warning(ctx, monkeypatch, caplog, broken):
+@pytest.fixture
+def pools_without_a_gpu(monkeypatch):
     for name in ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool"):
         monkeypatch.setattr(torch._C, name, lambda *_: None)
-    monkeypatch.setattr(torch.cuda, "memory_snapshot", lambda *_, **__: [])
+
+
+def test_reading_a_pools_segments_drops_no_reference(pools_without_a_gpu, monkeypatch):
+    pool_id = (int("1000"), int("2000"))
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: pool_id)
+    pool = Pool(0)
+    # Many references to each, so that a failure is no crash.
+    numbers = list(pool_id) * 10
+    before = [sys.getrefcount(number) for number in numbers]
+    assert pool.segments() == []
+    assert [sys.getrefcount(number) for number in numbers] == before
+
+
+@pytest.mark.parametrize("broken", [None, "_cuda_releasePool", "_cuda_memorySnapshot", "_storage_Use_Count"])
+@pytest.mark.usefixtures("pools_without_a_gpu")
+def test_without_a_private_call_graphs_are_turned_off_with_a_warning(ctx, monkeypatch, caplog, broken):
     if broken:
         monkeypatch.delattr(torch._C, broken)
     options = {}

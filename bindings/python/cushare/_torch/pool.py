@@ -42,9 +42,12 @@ class Pool:
             torch._C._cuda_releasePool(self._device, self._id)
 
     def segments(self) -> list[Segment]:
+        # Not `torch.cuda.memory_snapshot`. In PyTorch 2.11 each call drops a reference to each of its arguments, which
+        # in time frees the pool's id, or `False`, and corrupts the interpreter's heap.
         return [
             Segment(range(each["address"], each["address"] + each["total_size"]), each["stream"])
-            for each in torch.cuda.memory_snapshot(self._id, include_traces=False)
+            for each in torch._C._cuda_memorySnapshot(None)["segments"]
+            if each["segment_pool_id"] == self._id
         ]
 
 
