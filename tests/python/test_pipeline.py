@@ -215,10 +215,15 @@ def test_many_more_tasks_than_lanes_block_no_thread(pipeline):
         same(await pipeline.run_async(ints(count), np.empty(count, np.int32)), ints(count, 1))
 
     async def main():
-        await asyncio.gather(*(request(1 + index % 7) for index in range(100)))
+        with pipeline.acquire(ints(1), ints(1)), pipeline.acquire(ints(1), ints(1)):
+            requests = asyncio.gather(*(request(1 + index % 7) for index in range(100)))
+            # Each task runs up to its wait.
+            await asyncio.sleep(0)
+            assert pipeline.stats().waiting == 100
+        await requests
 
     asyncio.run(main())
-    assert pipeline.stats().lane_waits > 0
+    assert pipeline.stats().lane_waits == 100
 
 
 def test_cancelled_requests_lose_no_lane_and_write_nothing(ctx, kernels, gate):
