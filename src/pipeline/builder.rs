@@ -196,7 +196,7 @@ impl<'a> PipelineBuilder<'a> {
             planner: Planner { context, declaration: declaration.clone(), packing },
             program: Program::new(body, options),
         };
-        let metrics = Arc::new(Recorder::new());
+        let metrics = Arc::new(Recorder::new(lanes.len()));
         let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes, metrics.clone())?);
         Ok(Pipeline { scheduler, declaration, metrics, lane_bytes, label })
     }

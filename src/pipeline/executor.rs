@@ -129,7 +129,7 @@ impl Executor {
             self.check_said_outputs(&plan)?;
         }
         let rows = shares.iter().map(|share| share.rows).sum();
-        let summary = RunSummary { started, rows, spare_rows: plan.rows().saturating_sub(rows) };
+        let summary = RunSummary { lane: lane.index, started, rows, spare_rows: plan.rows().saturating_sub(rows) };
         Ok(Run { plan, shares, summary })
     }
 

@@ -1,6 +1,7 @@
 //! What a pipeline has served, and how long that took.
 
 use crate::error::{CudaError, Result};
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::time::Instant;
@@ -33,6 +34,14 @@ impl Histogram {
         self.counts[self.bounds.partition_point(|&bound| bound < value)] += times;
         self.sum += value * times as f64;
         self.count += times;
+    }
+
+    fn add(&mut self, other: &Self) {
+        for (count, more) in self.counts.iter_mut().zip(&other.counts) {
+            *count += more;
+        }
+        self.sum += other.sum;
+        self.count += other.count;
     }
 }
 
@@ -86,54 +95,78 @@ impl Arrival {
 /// One run on a lane.
 #[derive(Clone, Copy)]
 pub(super) struct RunSummary {
+    pub(super) lane: usize,
     pub(super) started: Instant,
     pub(super) rows: usize,
     pub(super) spare_rows: usize,
 }
 
-pub(super) struct Recorder(Mutex<PipelineMetrics>);
+/// What one lane has served.
+struct LaneTotals {
+    rows: usize,
+    spare_rows: usize,
+    queue_time: Histogram,
+    latency: Histogram,
+    pack_size: Histogram,
+}
 
-impl Recorder {
-    pub(super) fn new() -> Self {
-        Self(Mutex::new(PipelineMetrics {
-            requests: 0,
-            packs: 0,
+impl LaneTotals {
+    fn new() -> Self {
+        Self {
             rows: 0,
             spare_rows: 0,
-            fill: 1.0,
-            waiting: 0,
-            cancelled: 0,
-            errors: HashMap::new(),
             queue_time: Histogram::new(&SECONDS),
             latency: Histogram::new(&SECONDS),
             pack_size: Histogram::new(&REQUESTS),
-            graphs: 0,
-            device_bytes: 0,
-            pinned_bytes: 0,
-        }))
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.spare_rows += other.spare_rows;
+        self.queue_time.add(&other.queue_time);
+        self.latency.add(&other.latency);
+        self.pack_size.add(&other.pack_size);
+    }
+}
+
+#[derive(Clone, Default)]
+struct Failures {
+    cancelled: usize,
+    errors: HashMap<String, usize>,
+}
+
+pub(super) struct Recorder {
+    /// Apart, so that threads on different lanes write no memory in common.
+    lanes: Vec<CachePadded<Mutex<LaneTotals>>>,
+    failures: Mutex<Failures>,
+}
+
+impl Recorder {
+    pub(super) fn new(lanes: usize) -> Self {
+        let lanes = (0..lanes).map(|_| CachePadded::new(Mutex::new(LaneTotals::new()))).collect();
+        Self { lanes, failures: Mutex::default() }
     }
 
     /// Notes a run that has just finished, and served these requests.
     pub(super) fn record_run(&self, run: RunSummary, served: impl IntoIterator<Item = Arrival>) {
         let now = Instant::now();
-        let mut metrics = self.0.lock();
+        let mut totals = self.lanes[run.lane].lock();
         let mut requests = 0;
         for arrival in served {
-            metrics.queue_time.observe((run.started - arrival.at).as_secs_f64(), arrival.requests);
-            metrics.latency.observe((now - arrival.at).as_secs_f64(), arrival.requests);
+            totals.queue_time.observe((run.started - arrival.at).as_secs_f64(), arrival.requests);
+            totals.latency.observe((now - arrival.at).as_secs_f64(), arrival.requests);
             requests += arrival.requests;
         }
         if requests > 0 {
-            metrics.requests += requests;
-            metrics.packs += 1;
-            metrics.rows += run.rows;
-            metrics.spare_rows += run.spare_rows;
-            metrics.pack_size.observe(requests as f64, 1);
+            totals.rows += run.rows;
+            totals.spare_rows += run.spare_rows;
+            totals.pack_size.observe(requests as f64, 1);
         }
     }
 
     pub(super) fn record_cancellation(&self) {
-        self.0.lock().cancelled += 1;
+        self.failures.lock().cancelled += 1;
     }
 
     /// Counts a call's error, if it has one, and passes its result on.
@@ -142,17 +175,34 @@ impl Recorder {
         if let Err(error) = &result
             && !matches!(error, CudaError::Forked(_))
         {
-            *self.0.lock().errors.entry(error.kind().to_owned()).or_default() += 1;
+            *self.failures.lock().errors.entry(error.kind().to_owned()).or_default() += 1;
         }
         result
     }
 
     /// Without the figures that describe the present.
     pub(super) fn totals(&self) -> PipelineMetrics {
-        let mut metrics = self.0.lock().clone();
-        if metrics.rows + metrics.spare_rows > 0 {
-            metrics.fill = metrics.rows as f64 / (metrics.rows + metrics.spare_rows) as f64;
+        let mut all = LaneTotals::new();
+        for lane in &self.lanes {
+            all.add(&lane.lock());
         }
-        metrics
+        let Failures { cancelled, errors } = self.failures.lock().clone();
+        let rows_run = all.rows + all.spare_rows;
+        PipelineMetrics {
+            requests: all.latency.count,
+            packs: all.pack_size.count,
+            rows: all.rows,
+            spare_rows: all.spare_rows,
+            fill: if rows_run == 0 { 1.0 } else { all.rows as f64 / rows_run as f64 },
+            waiting: 0,
+            cancelled,
+            errors,
+            queue_time: all.queue_time,
+            latency: all.latency,
+            pack_size: all.pack_size,
+            graphs: 0,
+            device_bytes: 0,
+            pinned_bytes: 0,
+        }
     }
 }

@@ -4,6 +4,7 @@ use super::options::Options;
 use super::view::Lane;
 use crate::base::report;
 use crate::error::BodyError;
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -28,7 +29,7 @@ pub(super) struct Program {
 
 #[derive(Default)]
 pub(super) struct GraphCounters {
-    pub(super) hits: AtomicUsize,
+    pub(super) hits: CachePadded<AtomicUsize>,
     pub(super) misses: AtomicUsize,
     pub(super) captures: AtomicUsize,
     pub(super) failed_captures: AtomicUsize,
