@@ -29,6 +29,11 @@ pub struct WaitHooks {
 
 pub(crate) static HOOKS: OnceLock<WaitHooks> = OnceLock::new();
 
+/// Whether the callers' language has an interpreter's lock.
+pub(crate) fn is_in_interpreter() -> bool {
+    HOOKS.get().is_some()
+}
+
 /// Runs something that may block.
 pub(crate) fn detached<T>(work: impl FnOnce() -> T) -> T {
     let Some(hooks) = HOOKS.get() else { return work() };

@@ -3,6 +3,7 @@
 //! With declared arrays a request becomes a job, which owns a copy of its inputs, and the core runs it. Without them
 //! the body must run on the caller's thread, so the caller claims a lane, and starts its request itself.
 
+use super::collection;
 use super::executor::Run;
 use super::job::{Job, Outcome, Reply};
 use super::metrics::Arrival;
@@ -39,7 +40,7 @@ pub(super) enum Started<'a> {
 /// The results of one request.
 #[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(super) enum Finished {
-    /// A blocking caller reads them from the lane, which saves a copy.
+    /// The caller reads them from the lane, which saves a copy.
     OnLane(HeldLane, Run),
     Copied(Vec<Output>),
 }
@@ -61,10 +62,27 @@ impl<'a> Started<'a> {
         }
     }
 
-    pub(super) async fn finish(mut self, scheduler: &'a Arc<Scheduler>, caller: Caller) -> Result<Finished> {
-        if caller == Caller::Async || !self.wait_in_place()? {
-            self = self.hand_over(scheduler);
+    /// Waits without blocking. The run stays this task's, unless the core has had to take it over.
+    async fn wait_as_task(self, scheduler: &'a Arc<Scheduler>) -> Self {
+        let Self::Held(lane, run, arrival) = self else { return self };
+        let (reply, receiver) = Reply::new(arrival);
+        let receipt = Receipt::for_started_run(scheduler, receiver);
+        match collection::collect(RunningPack { lane, run, replies: vec![reply] }).await {
+            Some(RunningPack { lane, run, .. }) => {
+                receipt.discard();
+                Self::Held(lane, run, arrival)
+            }
+            None => Self::Watched(receipt),
         }
+    }
+
+    pub(super) async fn finish(mut self, scheduler: &'a Arc<Scheduler>, caller: Caller) -> Result<Finished> {
+        self = match caller {
+            Caller::Blocking if self.wait_in_place()? => self,
+            // An interpreter runs one task at a time, so there it is better that the poller copies.
+            Caller::Async if !wait::is_in_interpreter() => self.wait_as_task(scheduler).await,
+            _ => self.hand_over(scheduler),
+        };
         match self {
             Self::Held(lane, run, arrival) => {
                 scheduler.metrics.record_run(run.summary, [arrival]);

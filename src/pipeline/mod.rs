@@ -45,6 +45,7 @@ mod job;
 
 mod scheduler;
 
+mod collection;
 mod finish;
 mod waiting;
 

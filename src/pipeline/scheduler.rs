@@ -4,7 +4,7 @@
 //! | Thread | What it does |
 //! |---|---|
 //! | a blocking caller's | all of it, for its own request, if it found a lane free |
-//! | an async caller's | starts its own request if it found a lane free, and a graph for it |
+//! | an async caller's | starts its own request if it found a lane free, and a graph for it; see also `collection` |
 //! | a worker | starts any other pack, calling the body if need be, and copies out large results |
 //! | the poller | delivers packs, starts a lane's next if that has a graph, and keeps the queue's time |
 
@@ -24,6 +24,7 @@ use crate::base::{process, report, wait};
 use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result};
 use crate::stream::poller;
+use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -41,7 +42,8 @@ pub(super) type LanePacks = Packs<Box<LaneState>, Job>;
 
 pub(super) struct Scheduler {
     pub(super) executor: Executor,
-    pub(super) queue: Queue<Box<LaneState>, Job>,
+    /// Every request writes it, so it shares no cache line with what they only read.
+    pub(super) queue: CachePadded<Queue<Box<LaneState>, Job>>,
     pub(super) holders: Holders,
     pub(super) metrics: Arc<Recorder>,
     pub(super) lane_waits: AtomicUsize,
@@ -56,7 +58,7 @@ impl Scheduler {
         workers::start()?;
         Ok(Arc::new(Self {
             holders: Holders::new(lanes.len()),
-            queue: Queue::new(lanes, executor.program.options.max_waiting),
+            queue: CachePadded::new(Queue::new(lanes, executor.program.options.max_waiting)),
             executor,
             metrics,
             lane_waits: AtomicUsize::new(0),
@@ -400,7 +402,7 @@ impl RunningPack {
         }
     }
 
-    fn fail(self, error: &CudaError) {
+    pub(super) fn fail(self, error: &CudaError) {
         answer(self.lane, self.replies.into_iter().map(|reply| (reply, Err(error.clone()))));
     }
 }

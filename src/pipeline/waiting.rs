@@ -162,6 +162,11 @@ impl<'a> Receipt<'a> {
     pub(super) fn for_started_run(scheduler: &'a Arc<Scheduler>, receiver: Receiver<Outcome>) -> Self {
         Self { scheduler, ticket: None, receiver: Some(receiver) }
     }
+
+    /// For a caller that has got its results another way, so that nothing counts as cancelled.
+    pub(super) fn discard(mut self) {
+        self.receiver = None;
+    }
 }
 
 type Receipts<'a> = SmallVec<[Receipt<'a>; 1]>;

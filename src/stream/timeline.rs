@@ -198,7 +198,7 @@ impl Timeline {
     /// Makes a call that enqueues work, which blocks if the driver's queue is full. The context must be current.
     #[inline]
     pub(crate) fn enqueue<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if wait::HOOKS.get().is_none() {
+        if !wait::is_in_interpreter() {
             return work();
         }
         // Only an interpreter cares whether a call may block, so only there is the depth kept track of.

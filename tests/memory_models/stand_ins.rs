@@ -45,7 +45,9 @@ pub(crate) mod stats {
 pub(crate) mod wait {
     use crate::error::Result;
 
-    pub(crate) static HOOKS: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+    pub(crate) fn is_in_interpreter() -> bool {
+        false
+    }
 
     pub(crate) fn detached<T>(work: impl FnOnce() -> T) -> T {
         work()

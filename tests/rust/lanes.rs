@@ -52,6 +52,27 @@ fn a_request_that_is_cancelled_in_flight_keeps_its_lane_until_it_ends() {
 }
 
 #[test]
+fn a_task_that_is_slow_to_wake_holds_no_lane_and_still_gets_its_own_result() {
+    scenario(|context| {
+        let kernels = Arc::new(Kernels::load(context)?);
+        let pipeline = kernels.pipeline(Pipeline::builder(context).lanes(1))?;
+        let stall = pipeline.lease(ints(1), false)?.lane()?.stream()?.enter().and_then(|_inside| kernels.stall())?;
+        let mut slow_out = [0];
+        let mut slow = Box::pin(pipeline.run_async(&[1], &[1], &mut slow_out));
+        assert!(is_pending(slow.as_mut()));
+        drop(stall);
+
+        let mut prompt_out = [0];
+        pollster::block_on(pipeline.run_async(&[2], &[1], &mut prompt_out))?;
+        pollster::block_on(slow)?;
+        assert_eq!((slow_out, prompt_out), ([11], [12]));
+        let metrics = pipeline.metrics()?;
+        assert_eq!((metrics.requests, metrics.cancelled), (2, 0));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_full_pipeline_times_out_and_closing_wakes_waiters() {
     scenario(|context| {
         let kernels = Arc::new(Kernels::load(context)?);
