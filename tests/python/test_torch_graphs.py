@@ -131,6 +131,21 @@ def test_cupy_on_pytorchs_stream_is_captured_with_its_temporaries(torch, serve):
         assert pipeline.stats().graph_hits > 0, pipeline.stats()
 
 
+@pytest.mark.parametrize("graphs", [False, True])
+def test_cupy_in_a_function_follows_pytorchs_work_unasked(torch, serve, graphs):
+    cupy = importlib.import_module("cupy")
+
+    def function(values):
+        # On any other stream, CuPy's kernel would run before this ends.
+        torch.cuda._sleep(50_000_000)
+        return torch.as_tensor(cupy.asarray(values + 1) * 2, device="cuda")
+
+    with serve(function, lanes=1, graphs=graphs) as pipeline:
+        for start in range(6):
+            same(pipeline.run(ramp(4, start), ramp(4)), ramp(4, start + 1) * 2)
+        assert (pipeline.stats().graph_hits > 0) == graphs, pipeline.stats()
+
+
 def held_mib(torch, serve, counts, **options):
     def reserved():
         torch.cuda.empty_cache()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,7 @@ class Body:
         with contextlib.ExitStack() as stack:
             stack.enter_context(stream)
             stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, self._device)))
+            stack.enter_context(_cupy_on_current_stream())
             stack.enter_context(torch.no_grad())
             if self._end_of_last_run is not None and not lane.is_capturing:
                 stream.wait_event(self._end_of_last_run)
@@ -67,6 +69,21 @@ class Body:
         if not lane.has_output_layouts:
             lane.set_output_layouts([results.layout_for(index, result) for index, result in enumerate(returned)])
         results.copy_to([_tensor(buffer) for buffer in lane.outputs], returned)
+
+
+def _cupy_on_current_stream() -> contextlib.AbstractContextManager[object]:
+    """CuPy keeps a current stream of its own, on which its part of a function would race with PyTorch's."""
+    cuda: Any = getattr(sys.modules.get("cupy"), "cuda", None)
+    if not hasattr(cuda, "Stream"):
+        return contextlib.nullcontext()
+    current = torch.cuda.current_stream()
+    scope: contextlib.AbstractContextManager[object]
+    # CuPy 14 deprecates the second form, and earlier ones lack the first.
+    if hasattr(cuda.Stream, "from_external"):
+        scope = cuda.Stream.from_external(current)
+    else:
+        scope = cuda.ExternalStream(current.cuda_stream, current.device_index)
+    return scope
 
 
 def _names(specs: object) -> list[str]:
