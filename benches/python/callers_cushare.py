@@ -73,10 +73,12 @@ def unpacked_lanes(job: Job) -> None:
         return pipeline.run_async(request, np.empty(width, np.float32))
 
     with pipeline:
+        # Each graph's first real request is also run directly, to compare the two. This brings most to every lane.
+        meter.traffic().from_tasks(lambda: submit, 64, requests=32 * len(callers_model.requests()))
         for tasks in job.options.tasks:
             traffic = meter.traffic()
             rounds = repeat(job.options, functools.partial(traffic.from_tasks, lambda: submit, tasks))
-            meter.report(tasks, traffic, rounds)
+            meter.report(tasks, traffic, rounds, graphs=pipeline.stats().graphs)
 
 
 def _attend_within_requests(

@@ -69,12 +69,13 @@ def packed(job: Job) -> None:
             measure(threads, traffic, functools.partial(traffic.from_threads, pipeline.run, threads), "-threads")
 
 
-def _serve_on_lanes(job: Job, lanes: int) -> tuple[int, list[Round]]:
+def _serve_on_lanes(job: Job, lanes: int, *, graphs: bool) -> tuple[int, list[Round]]:
     """The device memory that a pipeline takes while it serves. Its packs are small, so that the weights stand out."""
     # Otherwise the weights would go into memory that the SDK's pool has kept.
     cushare.Context.primary(0).trim()
     before = callers_model.used_device_bytes()
-    with _load("packed", job, lanes=lanes, max_packed_requests=4, max_packed_rows=MAX_TOKENS) as pipeline:
+    limits = {"max_packed_requests": 4, "max_packed_rows": MAX_TOKENS}
+    with _load("packed", job, lanes=lanes, graphs=graphs, **limits) as pipeline:
         pipeline.warm_up_all()
         traffic = Traffic(callers_model.requests(), job.expected)
         rounds = [traffic.from_threads(pipeline.run, ORDINARY_THREADS, job.options.seconds)]
@@ -82,12 +83,14 @@ def _serve_on_lanes(job: Job, lanes: int) -> tuple[int, list[Round]]:
 
 
 def memory(job: Job) -> None:
+    """Also without graphs, whose memory is each lane's own, and would hide how much of the rest is shared."""
     weights = path_of("packed", job).stat().st_size
     report = functools.partial(callers_load.report, job.workload, weights_MiB=weights >> 20)
-    # The first pipeline also pays for ONNX Runtime's kernels, which stay loaded.
-    _serve_on_lanes(job, 1)
-    one, rounds = _serve_on_lanes(job, 1)
-    report("cushare-1-lane", ORDINARY_THREADS, rounds, device_MiB=one >> 20)
-    four, rounds = _serve_on_lanes(job, 4)
-    share = round((four - one) / 3 / weights, 3)
-    report("cushare-4-lanes", ORDINARY_THREADS, rounds, device_MiB=four >> 20, lane_over_weights=share)
+    for graphs, suffix in {False: "-no-graphs", True: ""}.items():
+        # The first pipeline also pays for ONNX Runtime's kernels, which stay loaded.
+        _serve_on_lanes(job, 1, graphs=graphs)
+        one, rounds = _serve_on_lanes(job, 1, graphs=graphs)
+        report(f"cushare-1-lane{suffix}", ORDINARY_THREADS, rounds, device_MiB=one >> 20)
+        four, rounds = _serve_on_lanes(job, 4, graphs=graphs)
+        share = round((four - one) / 3 / weights, 3)
+        report(f"cushare-4-lanes{suffix}", ORDINARY_THREADS, rounds, device_MiB=four >> 20, lane_over_weights=share)
