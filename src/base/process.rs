@@ -4,6 +4,7 @@
 //! point and destructor asks this module before it takes a lock, and the child leaks what it inherited.
 
 use crate::error::{CudaError, Result};
+use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::*};
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
@@ -73,7 +74,7 @@ pub(crate) fn watch() {
             return;
         }
         let start = Instant::now();
-        while IN_DRIVER.iter().any(|shard| shard.0.load(SeqCst) != 0) && start.elapsed() < EXIT_GRACE {
+        while IN_DRIVER.iter().any(|shard| shard.load(SeqCst) != 0) && start.elapsed() < EXIT_GRACE {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -84,10 +85,8 @@ pub(crate) fn watch() {
     unsafe { libc::atexit(at_exit) };
 }
 
-/// A count on a cache line of its own, so that threads do not contend.
-#[repr(align(128))]
-struct Shard(AtomicUsize);
-static IN_DRIVER: [Shard; 64] = [const { Shard(AtomicUsize::new(0)) }; 64];
+/// Each count has a cache line of its own, so that threads do not contend.
+static IN_DRIVER: [CachePadded<AtomicUsize>; 64] = [const { CachePadded::new(AtomicUsize::new(0)) }; 64];
 
 /// A number that no other thread has had.
 #[inline]
@@ -98,13 +97,13 @@ pub(crate) fn thread_number() -> usize {
 }
 
 /// Holds exit back while a thread is inside the driver, where a teardown beneath it can crash.
-pub(crate) struct InDriver(&'static Shard);
+pub(crate) struct InDriver(&'static AtomicUsize);
 
 impl InDriver {
     #[inline]
     pub(crate) fn enter() -> Self {
         let shard = &IN_DRIVER[thread_number() % IN_DRIVER.len()];
-        shard.0.fetch_add(1, SeqCst);
+        shard.fetch_add(1, SeqCst);
         Self(shard)
     }
 }
@@ -112,6 +111,6 @@ impl InDriver {
 impl Drop for InDriver {
     #[inline]
     fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Release);
+        self.0.fetch_sub(1, Release);
     }
 }
