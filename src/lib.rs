@@ -47,6 +47,9 @@ mod pipeline;
 #[cfg(feature = "onnx")]
 mod onnx;
 
+#[cfg(feature = "encoder")]
+mod encoder;
+
 mod diagnose;
 mod simulator;
 
@@ -63,6 +66,8 @@ pub use context::{
 pub use diagnose::diagnose_onnxruntime;
 pub use diagnose::{Finding, diagnose};
 pub use driver::{nvrtc::add_nvrtc_folder, simulator::simulator_path, use_driver};
+#[cfg(feature = "encoder")]
+pub use encoder::{CallOptions, EncoderOptions, Pooling, Precision, Task};
 pub use error::{BodyError, CudaError, Result};
 pub use kernel::{Arg, Dim3, Kernel, Module};
 pub use memory::{Buffer, PinnedBuffer};

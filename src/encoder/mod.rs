@@ -1,0 +1,10 @@
+//! Text in, answers out.
+#![allow(dead_code)]
+
+mod hub;
+mod network;
+mod options;
+mod tensor;
+
+pub use network::Pooling;
+pub use options::{CallOptions, EncoderOptions, Precision, Task};
