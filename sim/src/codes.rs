@@ -41,6 +41,7 @@ codes! {
     710 ASSERT "an assertion failed on the device",
     712 HOST_MEMORY_ALREADY_REGISTERED "the memory is already pinned",
     713 HOST_MEMORY_NOT_REGISTERED "the memory is not pinned",
+    715 ILLEGAL_INSTRUCTION "an instruction was used illegally",
     716 MISALIGNED_ADDRESS "an address is misaligned",
     719 LAUNCH_FAILED "a kernel failed",
     720 COOPERATIVE_LAUNCH_TOO_LARGE "a cooperative launch has more blocks than can run at once",

@@ -11,6 +11,7 @@ use crate::ptx;
 
 const IGNORED_ATTRIBUTE: u32 = 0;
 const COOPERATIVE_ATTRIBUTE: u32 = 2;
+const PROGRAMMATIC_SERIALIZATION_ATTRIBUTE: u32 = 6;
 /// The keys in a launch's `extra` list.
 const END: usize = 0;
 const BUFFER_POINTER: usize = 1;
@@ -175,6 +176,8 @@ exports!(
             let attribute = attributes.at(index).get()?;
             match attribute.id {
                 IGNORED_ATTRIBUTE => {}
+                // It lets a kernel start before the one ahead of it ends, and never makes it.
+                PROGRAMMATIC_SERIALIZATION_ATTRIBUTE => {}
                 COOPERATIVE_ATTRIBUTE => is_cooperative = attribute.value[0] as u32 != 0,
                 other => return Err(unsupported(&format!("launch attribute {other}"))),
             }

@@ -3,6 +3,7 @@
 //! Every operand is a column with a value for each thread, constants and special registers included. The bits above
 //! an operand's width are undefined, so whoever reads one extends it.
 
+use super::in_flight::InFlight;
 use crate::codes::{self, Code};
 
 /// Shared, local and parameter memory each have a window among the generic addresses.
@@ -53,6 +54,7 @@ pub(super) struct Block<'a> {
     pub(super) shared: Vec<u8>,
     pub(super) dynamic: Vec<u8>,
     pub(super) local: Vec<u8>,
+    pub(super) in_flight: InFlight,
     pub(super) parameters: Vec<u8>,
     pub(super) global: &'a mut dyn Memory,
 }

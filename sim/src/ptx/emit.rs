@@ -5,7 +5,7 @@ use super::link::{Linker, place};
 use super::number::Type;
 use super::parse::{Operand, Space, Variable};
 use super::{Flow, Kernel, Preset, Refusal, Step, quote};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 const MAX_COLUMNS: usize = 1 << 16;
@@ -24,8 +24,8 @@ pub(super) enum Symbol<'a> {
 #[derive(Default)]
 pub(super) struct Scope<'a> {
     pub(super) symbols: HashMap<&'a str, Symbol<'a>>,
-    /// `%r<5>` as `%r` and 5. Each register gets its column when it is first named.
-    pub(super) families: HashMap<&'a str, u64>,
+    /// Declarations such as `%r<5>`. Each register gets its column when it is first named.
+    pub(super) families: HashMap<&'a str, &'a Variable<'a>>,
 }
 
 /// One kernel, on its way to being steps.
@@ -36,6 +36,8 @@ pub(super) struct Lowering<'a, 'l> {
     pub(super) scopes: Vec<Scope<'a>>,
     pub(super) presets: HashMap<Preset, Column>,
     pub(super) shared: HashMap<*const Variable<'a>, u64>,
+    /// The columns of the registers that were declared as `.pred`.
+    pub(super) predicates: HashSet<Column>,
     pub(super) guard: Option<(Column, bool)>,
     /// Where `ret` goes, inside a call.
     pub(super) way_out: Option<usize>,
@@ -50,8 +52,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn declare(&mut self, variable: &'a Variable<'a>) -> Result<(), Refusal> {
-        if let Some(count) = variable.family {
-            self.innermost().families.insert(variable.name, count);
+        if variable.family.is_some() {
+            self.innermost().families.insert(variable.name, variable);
         } else {
             let symbol = self.allocate(variable)?;
             self.innermost().symbols.insert(variable.name, symbol);
@@ -59,9 +61,17 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
+    fn new_register(&mut self, variable: &Variable) -> Result<Symbol<'a>, Refusal> {
+        let column = self.column()?;
+        if variable.element.bits == 1 {
+            self.predicates.insert(column);
+        }
+        Ok(Symbol::Register(column))
+    }
+
     fn allocate(&mut self, variable: &'a Variable<'a>) -> Result<Symbol<'a>, Refusal> {
         Ok(match variable.space {
-            Space::Register => Symbol::Register(self.column()?),
+            Space::Register => self.new_register(variable)?,
             Space::Global => Symbol::Memory(0, self.linker.global(variable, 0)?),
             Space::Shared if variable.bytes == 0 => Symbol::Memory(SHARED, DYNAMIC),
             Space::Shared => {
@@ -87,8 +97,11 @@ impl<'a> Lowering<'a, '_> {
             if let Some(&symbol) = self.scopes[index].symbols.get(name) {
                 return Ok(symbol);
             }
-            if number.zip(self.scopes[index].families.get(stem)).is_some_and(|(number, &count)| number < count) {
-                let symbol = Symbol::Register(self.column()?);
+            if let Some(&family) = self.scopes[index].families.get(stem)
+                && number.is_some()
+                && number < family.family
+            {
+                let symbol = self.new_register(family)?;
                 self.scopes[index].symbols.insert(name, symbol);
                 return Ok(symbol);
             }
@@ -164,6 +177,7 @@ impl<'a> Lowering<'a, '_> {
             Operand::Not(name) => {
                 let plain = self.register(name)?;
                 let negated = self.column()?;
+                self.predicates.insert(negated);
                 self.act(block::map(negated, [plain], |[value]| !value));
                 Ok(negated)
             }

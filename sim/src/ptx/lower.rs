@@ -7,7 +7,7 @@ use super::number::Type;
 use super::parse::{Function, Instruction, Operand, Source, Space, Statement};
 use super::{Fault, Flow, Kernel, MAX_DEPTH, Module, Refusal, Step, ops, quote};
 use crate::codes;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 const MAX_PARAMETER_BYTES: usize = 32_764;
@@ -47,6 +47,7 @@ fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Ker
         scopes: vec![scope],
         presets: HashMap::new(),
         shared: HashMap::new(),
+        predicates: HashSet::new(),
         guard: None,
         way_out: None,
         depth: 0,

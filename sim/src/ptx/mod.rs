@@ -1,11 +1,12 @@
 //! An interpreter for the PTX that NVRTC emits for ordinary kernels.
 //!
 //! Text is parsed (`lex`, `parse`), and each kernel is turned into a list of steps with its calls inlined (`lower`,
-//! `ops`). A block's threads then take each step together (`run`), so decoding is paid once for all of them.
+//! `ops`). A block's threads then take each step together (`run`, `schedule`), so decoding is paid once for all of them.
 
 mod block;
 mod emit;
 mod header;
+mod in_flight;
 mod lex;
 mod link;
 mod lower;
@@ -13,6 +14,7 @@ mod number;
 mod ops;
 mod parse;
 mod run;
+mod schedule;
 
 pub(crate) use block::{Access, Fault, Memory};
 pub(crate) use header::check as check_header;
@@ -88,10 +90,18 @@ enum Flow {
     Do(Action),
     /// Waits for the threads of the warp that the column's mask names.
     Warp(Column, Action),
-    /// Waits for the whole block.
-    Barrier(Action),
+    Barrier(Arrival, Action),
     Branch(usize),
     Exit,
+}
+
+/// How a thread comes to one of its block's barriers.
+#[derive(Clone, Copy)]
+struct Arrival {
+    barrier: Column,
+    /// How many threads take part, if not the whole block.
+    count: Option<Column>,
+    waits: bool,
 }
 
 /// Compiles a module whose variables will lie at the address `base`.

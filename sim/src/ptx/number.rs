@@ -95,6 +95,12 @@ pub(super) fn exact_sum(a: f64, b: f64) -> Exact {
     (sum, (a - (sum - part)) + (b - part))
 }
 
+/// Zero for one that is too small for a normal `f64`.
+#[inline]
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023).max(0) as u64) << 52)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Format {
     exponent: u32,
@@ -102,6 +108,12 @@ pub(super) struct Format {
 }
 
 impl Format {
+    /// It has no infinity, and its only NaN has every bit set.
+    pub(super) const E4M3: Self = Self { exponent: 4, fraction: 3 };
+    pub(super) const E5M2: Self = Self { exponent: 5, fraction: 2 };
+    /// In a register it lies where an `f32` would, above this many unused bits.
+    pub(super) const TF32: Self = Self { exponent: 8, fraction: 10 };
+    pub(super) const TF32_PADDING: u32 = 13;
     pub(super) const F16: Self = Self { exponent: 5, fraction: 10 };
     pub(super) const BF16: Self = Self { exponent: 8, fraction: 7 };
     pub(super) const F32: Self = Self { exponent: 8, fraction: 23 };
@@ -135,13 +147,16 @@ impl Format {
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::BF16 => f32::from_bits((bits as u32) << 16).into(),
             _ => {
-                let exponent = (bits >> 10 & 31) as i32;
-                let fraction = (bits & 1023) as f64;
-                let size = match exponent {
-                    0 => fraction * 2f64.powi(-24),
-                    31 if fraction == 0.0 => f64::INFINITY,
-                    31 => f64::NAN,
-                    _ => (fraction + 1024.0) * 2f64.powi(exponent - 25),
+                let magnitude = bits & (self.sign() - 1);
+                let exponent = (magnitude >> self.fraction) as i32;
+                let fraction = (magnitude & ((1 << self.fraction) - 1)) as i32;
+                let unit = power_of_two(exponent.max(1) - 1 + self.least_exponent() - self.fraction as i32);
+                let size = if magnitude == self.sign() - 1 {
+                    f64::NAN
+                } else if magnitude >= self.infinity() && self != Self::E4M3 {
+                    if fraction == 0 { f64::INFINITY } else { f64::NAN }
+                } else {
+                    f64::from(fraction + (exponent.min(1) << self.fraction)) * unit
                 };
                 if bits & self.sign() == 0 { size } else { -size }
             }
@@ -169,7 +184,7 @@ impl Format {
         // An odd last bit stands for what was left out, so that rounding a second time does no harm.
         let value = if inexact && value.to_bits() & 1 == 0 { beyond } else { value };
         let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).max(self.least_exponent());
-        let units = rounding.to_whole(value * 2f64.powi(self.fraction as i32 - exponent)).abs() as u64;
+        let units = rounding.to_whole(value * power_of_two(self.fraction as i32 - exponent)).abs() as u64;
         let size = (((exponent - self.least_exponent()) as u64) << self.fraction) + units;
         sign | size.min(self.infinity() - u64::from(downward == Some(sign == 0)))
     }

@@ -27,16 +27,22 @@ fn within(window: u64, address: u64) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+pub(super) struct Place {
     column: Column,
     offset: u64,
     window: u64,
+    /// A power of two.
     size: usize,
     access: Access,
 }
 
 impl Place {
-    fn take<'a>(op: &mut Op<'a, '_, '_>, operand: &Operand<'a>, size: usize, access: Access) -> Result<Self, String> {
+    pub(super) fn take<'a>(
+        op: &mut Op<'a, '_, '_>,
+        operand: &Operand<'a>,
+        size: usize,
+        access: Access,
+    ) -> Result<Self, String> {
         while op
             .take_with(|name| {
                 (HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::")).then_some(())
@@ -48,6 +54,27 @@ impl Place {
         Ok(Self { column, offset, window: own.unwrap_or(stated), size, access })
     }
 
+    #[inline]
+    fn address(self, block: &Block, thread: usize) -> u64 {
+        within(self.window, block.get(self.column, thread).wrapping_add(self.offset))
+    }
+
+    /// The thread's generic address, which must be a multiple of the size.
+    #[inline]
+    pub(super) fn aligned_address(self, block: &Block, thread: usize) -> Result<u64, Fault> {
+        let address = self.address(block, thread);
+        if address & (self.size as u64 - 1) != 0 {
+            let cause = format!("{} {} bytes at {address:#x}, which is not aligned", self.access.verb(), self.size);
+            return Err(Fault::Fatal(codes::MISALIGNED_ADDRESS, cause));
+        }
+        Ok(address)
+    }
+
+    /// A pointer to one thread's `size` bytes.
+    pub(super) fn locate(self, block: &mut Block, thread: usize) -> Result<*mut u8, Fault> {
+        block.locate(thread, self.aligned_address(block, thread)?, self.size, self.access)
+    }
+
     /// Calls `act` for each thread, with a pointer to its `size` bytes. Neighbouring accesses are checked as one.
     #[inline]
     fn each(
@@ -56,14 +83,9 @@ impl Place {
         mut threads: &Threads,
         act: impl Fn(&mut Block, usize, *mut u8),
     ) -> Result<(), Fault> {
-        let address =
-            |block: &Block, thread| within(self.window, block.get(self.column, thread).wrapping_add(self.offset));
+        let address = |block: &Block, thread| self.address(block, thread);
         while let Some(&first) = threads.first() {
-            let start = address(block, first);
-            if !start.is_multiple_of(self.size as u64) {
-                let cause = format!("{} {} bytes at {start:#x}, which is not aligned", self.access.verb(), self.size);
-                return Err(Fault::Fatal(codes::MISALIGNED_ADDRESS, cause));
-            }
+            let start = self.aligned_address(block, first)?;
             let stride = if threads.get(1).is_some_and(|&next| address(block, next) == start) { 0 } else { self.size };
             let follows = |(index, &thread): (usize, &usize)| {
                 address(block, thread) == start.wrapping_add((index * stride) as u64)

@@ -1,16 +1,20 @@
 //! What each instruction does. One that is not here, or that has a modifier which nothing takes, is refused.
 
+mod async_copy;
 mod compare;
 mod convert;
 mod float;
+mod fragment;
 mod integer;
+mod matrix;
 mod memory;
+mod mma;
 mod print;
 mod together;
 
 pub(super) use print::printf;
 
-use super::block::{self, Column};
+use super::block::{self, Block, Column, Fault};
 use super::emit::Lowering;
 use super::number::{Class, Rounding, Type};
 use super::parse::{Instruction, Operand};
@@ -32,6 +36,10 @@ pub(super) fn lower<'a>(to: &mut Lowering<'a, '_>, instruction: &'a Instruction<
     let mut parts = instruction.opcode.split('.');
     let name = parts.next().unwrap_or_default();
     let op = &mut Op { to, opcode, name, modifiers: parts.take(16).collect(), operands: &instruction.operands };
+    // A cache policy is the last operand, and there is no cache.
+    if op.has("L2::cache_hint") {
+        op.operands = op.operands.split_last().map_or(&[], |(_, rest)| rest);
+    }
     match name {
         "ld" | "ldu" | "st" => memory::transfer(op),
         "atom" | "red" => memory::atomic(op),
@@ -42,6 +50,15 @@ pub(super) fn lower<'a>(to: &mut Lowering<'a, '_>, instruction: &'a Instruction<
         "bar" | "barrier" => together::barrier(op),
         "shfl" | "vote" | "activemask" | "redux" | "match" => together::warp(op),
         "membar" | "fence" | "nanosleep" | "trap" => together::signal(op),
+        "mma" => mma::lower(op),
+        "ldmatrix" | "stmatrix" | "movmatrix" => matrix::lower(op),
+        "cp" => async_copy::lower(op),
+        // Hints. A kernel here starts only once the one before it has ended, so `griddepcontrol` has nothing to wait for.
+        "prefetch" | "prefetchu" | "createpolicy" | "applypriority" | "discard" | "griddepcontrol" | "setmaxnreg"
+        | "pmevent" => {
+            op.modifiers.clear();
+            Ok(())
+        }
         _ => match op.kind()? {
             kind @ Type { class: Class::Float(format), .. } => float::lower(op, kind, format),
             kind => integer::lower(op, kind),
@@ -98,6 +115,15 @@ impl<'a> Op<'a, '_, '_> {
         let sources = self.sources([kind; N])?;
         let target = self.to.target(&self.operands[0])?;
         self.to.act(block::map(target, sources, function));
+        Ok(())
+    }
+
+    /// Adds a step that each thread takes alone.
+    fn for_each_thread(
+        &mut self,
+        act: impl Fn(&mut Block, usize) -> Result<(), Fault> + Send + Sync + 'static,
+    ) -> Done {
+        self.to.act(Box::new(move |block, threads| threads.iter().try_for_each(|&thread| act(block, thread))));
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! Instructions that concern several threads: barriers, shuffles, votes and fences.
 
-use super::{Class, Done, Op, Type};
+use super::{Class, Done, Op, Operand, Refusal, Type};
 use crate::codes;
-use crate::ptx::Flow;
 use crate::ptx::block::{Action, Block, Fault};
+use crate::ptx::{Arrival, Flow};
 use std::sync::atomic::{Ordering, fence};
 
 fn nothing() -> Action {
@@ -13,13 +13,20 @@ fn nothing() -> Action {
 pub(super) fn barrier(op: &mut Op) -> Done {
     op.has("cta");
     op.has("aligned");
-    match (op.one_of(&["warp", "red"]), op.has("sync"), op.operands) {
-        (None, true, [_]) => op.to.flow(Flow::Barrier(nothing())),
+    match (op.one_of(&["warp", "red", "arrive"]), op.has("sync"), op.operands) {
+        (None, true, place) => {
+            let arrival = arrival(op, place, true)?;
+            op.to.flow(Flow::Barrier(arrival, nothing()));
+        }
+        (Some("arrive"), false, place @ [_, _]) => {
+            let arrival = arrival(op, place, false)?;
+            op.to.flow(Flow::Barrier(arrival, nothing()));
+        }
         (Some("warp"), true, [members]) => {
             let members = op.to.source(members, Type::U32)?;
             op.to.flow(Flow::Warp(members, nothing()));
         }
-        (Some("red"), false, [target, _, vote]) => {
+        (Some("red"), false, [target, place @ .., vote]) => {
             op.kind()?;
             let combine: fn(usize, usize) -> u64 = match op.one_of(&["popc", "and", "or"]) {
                 Some("popc") => |ayes, _| ayes as u64,
@@ -27,20 +34,32 @@ pub(super) fn barrier(op: &mut Op) -> Done {
                 Some(_) => |ayes, _| (ayes > 0).into(),
                 None => return op.refuse(),
             };
+            let arrival = arrival(op, place, true)?;
             let target = op.to.target(target)?;
             let vote = op.to.source(vote, Type::U32)?;
-            op.to.flow(Flow::Barrier(Box::new(move |block, threads| {
+            let action = move |block: &mut Block, threads: &[usize]| {
                 let ayes = threads.iter().filter(|&&thread| block.get(vote, thread) & 1 == 1).count();
                 threads.iter().for_each(|&thread| block.set(target, thread, combine(ayes, threads.len())));
                 Ok(())
-            })));
+            };
+            op.to.flow(Flow::Barrier(arrival, Box::new(action)));
         }
         _ => return op.refuse(),
     }
     Ok(())
 }
 
-fn warps(threads: &[usize]) -> impl Iterator<Item = &[usize]> {
+/// `place` is a barrier's number, and perhaps its count of threads.
+fn arrival<'a>(op: &mut Op<'a, '_, '_>, place: &[Operand<'a>], waits: bool) -> Result<Arrival, Refusal> {
+    let (barrier, count) = match place {
+        [barrier] => (barrier, None),
+        [barrier, count] => (barrier, Some(op.to.source(count, Type::U32)?)),
+        _ => return op.refuse(),
+    };
+    Ok(Arrival { barrier: op.to.source(barrier, Type::U32)?, count, waits })
+}
+
+pub(super) fn warps(threads: &[usize]) -> impl Iterator<Item = &[usize]> {
     threads.chunk_by(|a, b| a / 32 == b / 32)
 }
 
