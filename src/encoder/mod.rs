@@ -1,6 +1,7 @@
 //! Text in, answers out.
 #![allow(dead_code)]
 
+mod cpu;
 mod hub;
 mod network;
 mod options;

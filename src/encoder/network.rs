@@ -43,7 +43,7 @@ pub(super) struct Norm {
 
 /// The kernels know these by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Activation {
+pub(crate) enum Activation {
     Identity = 0,
     /// The exact form, with the error function.
     Gelu = 1,
@@ -102,9 +102,12 @@ pub(super) struct DistanceBias {
 }
 
 /// How the rows of a text's tokens become one.
+///
+/// Some models leave a prompt out of the pooling, with the special tokens before it. Each way then takes only the other
+/// tokens. If that leaves none, `Cls` gives the text's first row, and the rest give zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pooling {
-    /// The first token's row.
+    /// The row of the first token that is pooled.
     Cls = 0,
     /// The greatest value in each column.
     Max = 1,
@@ -112,9 +115,9 @@ pub enum Pooling {
     Mean = 2,
     /// The sum, divided by the square root of the count.
     MeanSqrtLen = 3,
-    /// The mean, with each token weighted by its place, from 1.
+    /// The mean, with each token weighted by its place in the whole text, from 1. Tokens left out keep their places.
     WeightedMean = 4,
-    /// The last token's row.
+    /// The row of the last token that is pooled.
     LastToken = 5,
 }
 
@@ -123,7 +126,7 @@ pub enum Pooling {
 pub(super) enum Step {
     Dense(Linear, Activation),
     Norm(Norm),
-    /// Scales a row to length 1.
+    /// Scales a row to length 1: it is divided by its length, or by 1e-12 if that is more.
     Normalize,
 }
 
