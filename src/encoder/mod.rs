@@ -6,6 +6,7 @@ mod hub;
 mod network;
 mod options;
 mod tensor;
+mod text;
 
 pub use network::Pooling;
 pub use options::{CallOptions, EncoderOptions, Precision, Task};

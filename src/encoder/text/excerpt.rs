@@ -1,0 +1,172 @@
+//! The first or last ids of a text, from as little of it as gives the same ids as the whole.
+//!
+//! An excerpt grows from the end that is kept until it has enough tokens. A huge text can also have few tokens, being
+//! mostly spaces, or one word that is unknown. Such a stretch is found by its adding no tokens, and then skipped.
+
+use super::splitter::Splitter;
+use crate::error::Result;
+use serde::Deserialize;
+
+/// How many tokens next to an excerpt's cut are not trusted. It exceeds the pieces of WordPiece's longest word.
+const MARGIN: usize = 128;
+
+/// The first excerpt has this many bytes for each token that is wanted, which is enough for most prose.
+const BYTES_FOR_A_TOKEN: usize = 6;
+
+/// How a word that repeats itself is split depends on its length modulo that of its pieces, even at its far end.
+/// So a huge word is shortened by a multiple of this, which most small numbers divide.
+const PERIOD: usize = 64 * 9 * 5 * 7 * 11;
+
+/// The side from which a long text loses tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(super) enum Side {
+    #[serde(alias = "left")]
+    Left,
+    #[serde(alias = "right")]
+    Right,
+}
+
+impl Side {
+    /// Leaves at most `length` ids.
+    pub(super) fn cut(self, ids: &mut Vec<u32>, length: usize) {
+        match self {
+            Self::Left => drop(ids.drain(..ids.len().saturating_sub(length))),
+            Self::Right => ids.truncate(length),
+        }
+    }
+
+    /// Takes at least `bytes` from the kept end of a text, or all of it.
+    fn take<'a>(self, text: &mut &'a str, bytes: usize) -> &'a str {
+        let (taken, rest) = match self {
+            Self::Left => {
+                let (rest, taken) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(bytes)));
+                (taken, rest)
+            }
+            Self::Right => text.split_at(text.ceil_char_boundary(bytes)),
+        };
+        *text = rest;
+        taken
+    }
+
+    /// Drops characters from the kept end of a text while they match.
+    fn skip(self, text: &str, matches: impl FnMut(char) -> bool) -> &str {
+        match self {
+            Self::Left => text.trim_end_matches(matches),
+            Self::Right => text.trim_start_matches(matches),
+        }
+    }
+
+    /// How many bytes to take so as to get `bytes` and then stop at a space, or as good as.
+    fn round_up_to_word(self, mut text: &str, bytes: usize) -> usize {
+        let taken = self.take(&mut text, bytes).len();
+        let rest_of_word = match self {
+            Self::Left => text.len() - text.rfind(' ').unwrap_or(0),
+            Self::Right => text.find(' ').unwrap_or(text.len()),
+        };
+        taken + rest_of_word % PERIOD
+    }
+
+    fn join(self, excerpt: &str, next: &str) -> String {
+        match self {
+            Self::Left => [next, excerpt].concat(),
+            Self::Right => [excerpt, next].concat(),
+        }
+    }
+}
+
+/// The ids that are left of two joined strings, when they are cut from `side` to at most `count`.
+pub(super) fn ids(splitter: &Splitter, parts: [&str; 2], count: usize, side: Side) -> Result<Vec<u32>> {
+    let enough = count.saturating_add(MARGIN);
+    let step = enough.saturating_mul(BYTES_FOR_A_TOKEN);
+    let mut ids = match parts {
+        ["", ""] => Vec::new(),
+        ["", text] if text.len() <= step => split(splitter, text)?,
+        [prompt, text] if prompt.len() + text.len() <= step => split(splitter, &parts.concat())?,
+        [prompt, text] => {
+            let mut excerpt = Excerpt { splitter, side, text: String::new(), ids: Vec::new(), idle: Vec::new() };
+            for part in if side == Side::Right { [prompt, text] } else { [text, prompt] } {
+                excerpt.grow(part, enough, step)?;
+            }
+            excerpt.ids
+        }
+    };
+    side.cut(&mut ids, count);
+    Ok(ids)
+}
+
+fn split(splitter: &Splitter, text: &str) -> Result<Vec<u32>> {
+    let mut ids = Vec::with_capacity(text.len() / 3);
+    splitter.split(text, &mut ids)?;
+    Ok(ids)
+}
+
+/// A text that has the same ids as all that has been read.
+struct Excerpt<'a> {
+    splitter: &'a Splitter,
+    side: Side,
+    text: String,
+    ids: Vec<u32>,
+    /// The characters, sorted, of the stretch without tokens in which the excerpt ends. Any more of them add none.
+    idle: Vec<char>,
+}
+
+impl Excerpt<'_> {
+    /// Reads from `unread` until there are enough ids, at least `step` bytes at a time.
+    fn grow(&mut self, mut unread: &str, enough: usize, step: usize) -> Result<()> {
+        while !unread.is_empty() && self.ids.len() < enough {
+            // Doubling keeps the work of splitting the excerpt again and again in proportion to its length.
+            let mut bytes = step.max(self.text.len());
+            if self.splitter.splits_long_words() && self.idle.is_empty() {
+                bytes = self.side.round_up_to_word(unread, bytes);
+            }
+            let next = self.side.take(&mut unread, bytes);
+            let longer = self.side.join(&self.text, next);
+            let ids = split(self.splitter, &longer)?;
+            if ids == self.ids && !unread.is_empty() && self.absorb(next, &longer)? {
+                unread = self.skip_idle(unread);
+            } else {
+                self.text = longer;
+                self.ids = ids;
+                self.idle.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in a stretch that added no tokens, if its characters would add none in another order either.
+    /// `longer` is the excerpt with that stretch.
+    fn absorb(&mut self, stretch: &str, longer: &str) -> Result<bool> {
+        let mut idle: Vec<char> = stretch.chars().chain(self.idle.iter().copied()).collect();
+        idle.sort_unstable();
+        idle.dedup();
+
+        let is_idle = |letter: char| idle.binary_search(&letter).is_ok();
+        let in_either_case = |letter: char| is_idle(letter) || letter.to_uppercase().all(is_idle);
+        if self.splitter.added_tokens().iter().any(|token| token.chars().all(in_either_case)) {
+            return Ok(false);
+        }
+        // The end of an unknown word and the spaces after it add no token, but a letter after those spaces would.
+        let once: String = idle.iter().collect();
+        if split(self.splitter, &self.side.join(longer, &once.repeat(2)))? != self.ids {
+            return Ok(false);
+        }
+
+        // The first stretch is kept, since it may be what ends a word or makes it too long. Later ones only repeat it.
+        self.text = if self.idle.is_empty() {
+            longer.to_owned()
+        } else {
+            let new: String = idle.iter().filter(|letter| self.idle.binary_search(letter).is_err()).collect();
+            self.side.join(&self.text, &new)
+        };
+        self.idle = idle;
+        Ok(true)
+    }
+
+    fn skip_idle<'a>(&self, unread: &'a str) -> &'a str {
+        let mut is_idle = vec![false; self.idle.last().map_or(0, |&highest| highest as usize + 1)];
+        for &letter in &self.idle {
+            is_idle[letter as usize] = true;
+        }
+        self.side.skip(unread, |letter| is_idle.get(letter as usize) == Some(&true))
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests on tokenizers that are written here.
