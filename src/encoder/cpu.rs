@@ -368,3 +368,29 @@ fn pool(pooling: Pooling, text: &[Token], rows: &[f32], width: usize) -> Vec<f32
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pooled(pooling: Pooling, is_pooled: [u8; 3]) -> f32 {
+        let text = is_pooled.map(|is_pooled| Token { is_pooled, ..Token::default() });
+        pool(pooling, &text, &[100.0, 9.0, 4.0], 1)[0]
+    }
+
+    #[test]
+    fn tokens_that_are_left_out_of_the_pooling_keep_their_places() {
+        assert_eq!(pooled(Pooling::Cls, [0, 1, 1]), 9.0);
+        assert_eq!(pooled(Pooling::Max, [0, 1, 1]), 9.0);
+        assert_eq!(pooled(Pooling::Mean, [0, 1, 1]), 6.5);
+        assert_eq!(pooled(Pooling::WeightedMean, [0, 1, 1]), (2.0 * 9.0 + 3.0 * 4.0) / 5.0);
+    }
+
+    #[test]
+    fn a_text_with_no_pooled_token_gives_finite_values() {
+        assert_eq!(pooled(Pooling::Cls, [0; 3]), 100.0);
+        for pooling in [Pooling::Max, Pooling::Mean, Pooling::MeanSqrtLen, Pooling::WeightedMean, Pooling::LastToken] {
+            assert_eq!(pooled(pooling, [0; 3]), 0.0);
+        }
+    }
+}

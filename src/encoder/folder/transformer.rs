@@ -7,7 +7,7 @@ use crate::encoder::hub::Files;
 use crate::encoder::network::{Activation, DistanceBias, Embeddings, Layer, Network, Step};
 use crate::error::Result;
 
-const WORDS: &str = "embeddings.word_embeddings";
+const POSITIONS: &str = "embeddings.position_embeddings";
 
 /// MPNet has half of these for the keys before a query, and half for those after it.
 const DISTANCE_BUCKETS: usize = 32;
@@ -27,7 +27,7 @@ impl<'a> Transformer<'a> {
             None => Weights::open(files, folder)?,
         };
         let prefix = config.family.prefix;
-        let prefix = if weights.has(&format!("{prefix}{WORDS}.weight")) { prefix } else { "" };
+        let prefix = if weights.has(&format!("{prefix}{POSITIONS}.weight")) { prefix } else { "" };
         Ok(Self { config, weights, prefix })
     }
 
@@ -54,8 +54,8 @@ impl<'a> Transformer<'a> {
         let Config { sizes, family, epsilon, numbering, .. } = *self.config;
         let table = |name| self.weights.table(&self.in_encoder(name), sizes.table_width);
         let mut embeddings = Embeddings {
-            words: table(WORDS)?,
-            positions: table("embeddings.position_embeddings")?,
+            words: table("embeddings.word_embeddings")?,
+            positions: table(POSITIONS)?,
             numbering,
             kinds: None,
             norm: self.weights.norm(&self.in_encoder("embeddings.LayerNorm"), sizes.table_width, epsilon)?,
