@@ -61,6 +61,14 @@ need_nvrtc_12() {
   export CUSHARE_TEST_NVRTC_12=$TOOLS/cuda-12.9/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 }
 
+# Sets CUSHARE_NVRTC to that of CUDA 12.4. A driver reads no PTX that is newer than itself, and the oldest that the SDK
+# supports came with that version.
+need_oldest_nvrtc() {
+  install_wheels "$TOOLS/cuda-12.4" 'nvidia-cuda-nvrtc-cu12==12.4.127'
+  export LD_LIBRARY_PATH=$TOOLS/cuda-12.4/nvidia/cuda_nvrtc/lib
+  export CUSHARE_NVRTC=$LD_LIBRARY_PATH/libnvrtc.so.12
+}
+
 # Sets CUSHARE_ONNXRUNTIME to the C library from ONNX Runtime's wheel, unless it is set.
 need_onnxruntime() {
   local folder=$TOOLS/onnxruntime-1.32

@@ -38,3 +38,9 @@ pub fn push<T>(items: &mut Vec<T>, item: T, owned_bytes: usize) -> Result<()> {
     items.push(item);
     Ok(())
 }
+
+/// Makes room for `count` more items.
+#[cfg(feature = "encoder")]
+pub(crate) fn reserve<T>(items: &mut Vec<T>, count: usize) -> Result<()> {
+    items.try_reserve(count).map_err(|_| shortage(count, size_of::<T>()))
+}

@@ -13,4 +13,6 @@ pub(crate) mod scopes;
 pub(crate) mod slot;
 pub(crate) mod stats;
 pub(crate) mod sync;
+#[cfg(feature = "encoder")]
+pub(crate) mod threads;
 pub(crate) mod wait;

@@ -11,6 +11,8 @@ mod api;
 mod codes;
 pub(crate) mod context;
 mod errors;
+#[cfg_attr(not(feature = "encoder"), allow(dead_code))]
+pub(crate) mod hopper;
 pub(crate) mod kernel;
 pub(crate) mod memory;
 pub(crate) mod nodes;
@@ -161,7 +163,7 @@ macro_rules! handles {
                 self.0
             }
 
-            fn pointer<T>(self) -> *mut T {
+            pub(super) fn pointer<T>(self) -> *mut T {
                 self.address() as *mut T
             }
 

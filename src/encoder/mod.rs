@@ -1,12 +1,46 @@
-//! Text in, answers out.
-#![allow(dead_code)]
+//! Text in, answers out. An encoder is an ordinary user of the layers below: its network is a pipeline's body.
+//!
+//! ```text
+//! interface   the public methods
+//! call        sends a call's `texts` to the `pool` and on to the queue, and collects its `answers`
+//! treatment   what a call does before and after the network: prompts, limits, scores and dimensions
+//! engine      a loaded model, in the pipeline that `backend` chose for it
+//! cpu, gpu    the two ways of running a `network`
+//! folder      a model's files, which `hub` finds, to its network and its tokenizer in `text`
+//! ```
+//!
+//! Each module uses only those declared before it.
+
+mod hub;
+mod tensor;
+
+mod network;
 
 mod cpu;
-mod hub;
-mod network;
 mod options;
-mod tensor;
 mod text;
 
+mod folder;
+mod gpu;
+
+mod answers;
+mod pool;
+mod texts;
+
+mod precision_check;
+
+mod backend;
+
+mod engine;
+
+mod treatment;
+
+mod call;
+
+mod interface;
+
+pub use answers::{Answers, Ranked};
+pub use call::Call;
+pub use interface::Encoder;
 pub use network::Pooling;
 pub use options::{CallOptions, EncoderOptions, Precision, Task};

@@ -1,6 +1,7 @@
 //! One description of a network, of which each family of models is a setting. The CPU and the GPU both run it.
 
 use super::tensor::Tensor;
+use crate::error::Result;
 
 /// What a network is given for each token. The kernels read the same bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -30,6 +31,19 @@ impl Linear {
 
     pub(super) fn inputs(&self) -> usize {
         self.weight.shape()[1]
+    }
+
+    /// The weight and the bias of one that gives the outputs of all of these, side by side.
+    pub(super) fn read_joined(linears: &[&Self]) -> Result<(Vec<f32>, Vec<f32>)> {
+        let (mut weights, mut biases) = (Vec::new(), Vec::new());
+        for linear in linears {
+            weights.append(&mut linear.weight.read()?);
+            match &linear.bias {
+                Some(bias) => biases.append(&mut bias.read()?),
+                None => biases.resize(biases.len() + linear.outputs(), 0.0),
+            }
+        }
+        Ok((weights, biases))
     }
 }
 
@@ -153,6 +167,12 @@ impl Network {
     /// The width of the rows that the first of the steps is given.
     pub(super) fn pooled_width(&self) -> usize {
         self.width * self.pooling.len().max(1)
+    }
+
+    /// The widest rows that any of the steps takes or gives.
+    pub(super) fn widest_step(&self) -> usize {
+        let outputs = |step: &Step| if let Step::Dense(linear, _) = step { linear.outputs() } else { 0 };
+        self.steps.iter().map(outputs).fold(self.pooled_width(), usize::max)
     }
 
     /// The width of the rows that come out.

@@ -68,3 +68,13 @@ pub struct CallOptions {
     /// Gives a classifier's or a reranker's logits, without its activation.
     pub raw: bool,
 }
+
+impl std::fmt::Display for Precision {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Float16 => "float16",
+            Self::Bfloat16 => "bfloat16",
+            Self::Float32 => "float32",
+        })
+    }
+}

@@ -19,10 +19,10 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// The SDK's own PTX, which does not count as one of the user's modules.
-    pub(crate) fn internal(core: &Arc<Core>, ptx: &str) -> Result<Self> {
+    /// The SDK's own code, which does not count as one of the user's modules.
+    pub(crate) fn internal(core: &Arc<Core>, image: &[u8]) -> Result<Self> {
         let name = "the SDK's own kernels";
-        Self::new(core, &Image::parse(ptx.as_bytes(), name)?, name)
+        Self::new(core, &Image::parse(image, name)?, name)
     }
 
     pub(super) fn users(core: &Arc<Core>, image: &Image, name: &str) -> Result<Self> {

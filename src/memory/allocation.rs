@@ -140,7 +140,7 @@ impl Allocation {
     }
 
     /// Records the event that readers on other streams will need, before this stream's own readers queue behind it.
-    pub(super) fn record_event_for_writes(&self) -> Result<()> {
+    pub(crate) fn record_event_for_writes(&self) -> Result<()> {
         let writes = HistoryGuard::Unheld(&self.history).history(|history| history.dependencies(Access::Read, None));
         // A declared write may not have been enqueued yet.
         for mut write in writes.into_iter().filter(|write| !write.open) {

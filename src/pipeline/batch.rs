@@ -180,7 +180,7 @@ impl InPlace<'_, '_> {
                 room.fill(0);
                 executor::write_indices(staging, &group.plan, batch.rows_in(&group));
             });
-            let whole = Share { rows: batch.rows(&group.requests), keep_on_device: false, wanted: None };
+            let whole = Share { rows: batch.rows(&group.requests), members: None, keep_on_device: false, wanted: None };
             let run =
                 scheduler.executor.start(&mut lane, group.plan, smallvec![whole], started, Capture::OnceItRecurs)?;
             let arrival = Arrival { at: arrived, requests: group.requests.len() };

@@ -66,6 +66,8 @@ impl Pipeline {
             name: "pipeline".into(),
             unbounded_bytes: DEFAULT_BYTES,
             rounds_up: true,
+            spare_rows_are_free: false,
+            body_uses_host_memory: false,
         };
         let declaration = Declaration::default();
         PipelineBuilder {
@@ -149,6 +151,14 @@ impl<'a> PipelineBuilder<'a> {
     /// The smallest size of a named axis: 0 unless set.
     pub fn min_size(mut self, axis: &str, size: usize) -> Self {
         self.declaration.min_sizes.insert(axis.to_owned(), size);
+        self
+    }
+
+    /// For the encoder's bodies, which skip spare rows, and work on the lane's pinned memory.
+    #[cfg(feature = "encoder")]
+    pub(crate) fn for_encoder(mut self) -> Self {
+        self.options.spare_rows_are_free = true;
+        self.options.body_uses_host_memory = true;
         self
     }
 

@@ -116,11 +116,16 @@ fn measure(scheduler: &Scheduler, request: &mut Request) -> Result<Extent> {
     scheduler.executor.planner.measure(request, scheduler.options())
 }
 
-fn make_job(scheduler: &Scheduler, mut request: Request, arrival: Arrival) -> Result<(Job, Receiver<Outcome>)> {
+pub(super) fn make_job(
+    scheduler: &Scheduler,
+    mut request: Request,
+    arrival: Arrival,
+) -> Result<(Job, Receiver<Outcome>)> {
     let extent = measure(scheduler, &mut request)?;
-    let Request { inputs, outputs, keep_on_device } = request;
+    let arrival = Arrival { requests: request.slots(), ..arrival };
+    let Request { inputs, outputs, keep_on_device, members } = request;
     let inputs = inputs.into_iter().map(Input::into_owned).collect::<Result<_>>()?;
-    let request = Request { inputs, outputs, keep_on_device };
+    let request = Request { inputs, outputs, keep_on_device, members };
     // The copy is what is checked, since another thread could change the caller's array.
     scheduler.executor.planner.declaration.check_values(&request)?;
     let (reply, receiver) = Reply::new(arrival);

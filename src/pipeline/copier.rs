@@ -89,7 +89,7 @@ impl Part for Copier {
     const PLACE: usize = 3;
 
     fn new(core: &Arc<Core>) -> Result<Self> {
-        let module = Loaded::internal(core, include_str!("copier.ptx"))?;
+        let module = Loaded::internal(core, include_bytes!("copier.ptx"))?;
         let _active = core.activate()?;
         Ok(Self {
             begin: module.function("cushare_begin")?,

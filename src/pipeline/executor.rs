@@ -26,6 +26,8 @@ use std::time::Instant;
 /// One request's part in a run.
 pub(super) struct Share {
     pub(super) rows: usize,
+    /// How many slots it has, if it stands for several requests.
+    pub(super) members: Option<usize>,
     pub(super) keep_on_device: bool,
     /// What the caller has room for, where that could not be checked before the run.
     pub(super) wanted: Option<Vec<Layout>>,
@@ -102,7 +104,12 @@ impl Executor {
         }
         let share = |(request, rows): (&&Request, usize)| {
             let wanted = if plan.has_outputs { None } else { request.outputs.clone() };
-            Share { rows, keep_on_device: request.keep_on_device, wanted }
+            Share {
+                rows,
+                members: request.members.as_ref().map(Vec::len),
+                keep_on_device: request.keep_on_device,
+                wanted,
+            }
         };
         let shares = requests.iter().zip(rows).map(share).collect();
         self.start(lane, plan, shares, started, Capture::OnceItRecurs)
@@ -153,7 +160,11 @@ impl Executor {
                 }
                 fill_spare(room, spec);
             }
-            write_indices(staging, plan, rows);
+            let rows_of_slots = requests.iter().zip(rows).flat_map(|(request, rows)| {
+                let own_slot = request.members.is_none().then_some(rows);
+                request.members.iter().flatten().copied().chain(own_slot)
+            });
+            write_indices(staging, plan, rows_of_slots);
         });
     }
 
@@ -256,6 +267,16 @@ impl Executor {
         layout
     }
 
+    fn layout_of_share(&self, plan: &Plan, index: usize, share: &Share) -> Layout {
+        let mut layout = self.own_layout(plan, index, share.rows);
+        if let Some(members) = share.members
+            && layout.shape.len() < plan.signature.outputs[index].shape.len()
+        {
+            layout.shape.insert(0, members);
+        }
+        layout
+    }
+
     /// Copies each request's results out of a lane whose run has finished.
     pub(super) fn scatter(&self, lane: &LaneState, run: &Run) -> Vec<Result<Vec<Output>>> {
         let mut starts: SmallVec<[usize; 2]> = run.plan.outputs.iter().map(|span| span.start).collect();
@@ -264,7 +285,7 @@ impl Executor {
             for (place, share) in run.shares.iter().enumerate() {
                 let mut outputs = Vec::with_capacity(starts.len());
                 for (index, start) in starts.iter_mut().enumerate() {
-                    let layout = self.own_layout(&run.plan, index, share.rows);
+                    let layout = self.layout_of_share(&run.plan, index, share);
                     let range = *start..*start + layout.nbytes().expect("it is part of a plan");
                     *start = range.end;
                     let place = match share.keep_on_device {

@@ -52,7 +52,7 @@ impl Packable for Job {
     type Load = Load;
 
     fn load(&self) -> Load {
-        Load { extent: self.extent.clone(), requests: 1 }
+        Load { extent: self.extent.clone(), requests: self.request.slots() }
     }
 
     fn add_to(&self, load: &mut Load) -> Fit {
@@ -60,11 +60,13 @@ impl Packable for Job {
         if load.requests >= capacity.requests {
             return Fit::Full;
         }
-        if self.extent.sizes != load.extent.sizes || load.extent.rows + self.extent.rows > capacity.rows {
+        let has_room = load.extent.rows + self.extent.rows <= capacity.rows
+            && load.requests + self.request.slots() <= capacity.requests;
+        if self.extent.sizes != load.extent.sizes || !has_room {
             return Fit::Misfit;
         }
         load.extent.rows += self.extent.rows;
-        load.requests += 1;
+        load.requests += self.request.slots();
         Fit::Added
     }
 }

@@ -212,21 +212,28 @@ impl LaneState {
         let context = self.stream.context.clone();
         let copier = context.part::<Copier>()?;
         let mut own_operations = 0;
-        ordering::submit(&self.stream, &self.uses, || {
-            // SAFETY: `uses` covers the lane's memory, and `start` made the context current.
-            own_operations +=
-                unsafe { copier.copy_in(&self.memory, plan.copied_in(), plan.output_bytes(), self.stream.raw) }?;
-            Ok(())
-        })?;
-        let view = Lane::new(self.index, self.parts(), plan, purpose, program.options.max_output_bytes);
+        let copies = !program.options.body_uses_host_memory;
+        let mut parts = self.parts();
+        if copies {
+            ordering::submit(&self.stream, &self.uses, || {
+                // SAFETY: `uses` covers the lane's memory, and `start` made the context current.
+                own_operations +=
+                    unsafe { copier.copy_in(&self.memory, plan.copied_in(), plan.output_bytes(), self.stream.raw) }?;
+                Ok(())
+            })?;
+        } else {
+            parts.input = self.memory.host_input.clone();
+            parts.output = self.memory.host_output.clone();
+        }
+        let view = Lane::new(self.index, parts, plan, purpose, program.options.max_output_bytes);
         let body_operations = self.call_guarded(program, &view)?.operations;
         // The body may have been the one to reset the context.
         self.stream.core.check()?;
         let full_plan = view.full_plan()?;
+        let bytes_out = if copies { full_plan.bytes_out() } else { 0 };
         ordering::submit(&self.stream, &self.uses, || {
-            // SAFETY: as above.
-            own_operations +=
-                unsafe { copier.copy_out(&self.memory, full_plan.bytes_out(), plan.bytes_in(), self.stream.raw) }?;
+            // SAFETY: `uses` covers the lane's memory, and `start` made the context current.
+            own_operations += unsafe { copier.copy_out(&self.memory, bytes_out, plan.bytes_in(), self.stream.raw) }?;
             Ok(())
         })?;
         let notes = std::mem::take(&mut *view.notes.lock());

@@ -165,6 +165,13 @@ impl Recorder {
         }
     }
 
+    #[cfg(feature = "encoder")]
+    pub(super) fn forget_runs(&self) {
+        for lane in &self.lanes {
+            *lane.lock() = LaneTotals::new();
+        }
+    }
+
     pub(super) fn record_cancellation(&self) {
         self.failures.lock().cancelled += 1;
     }

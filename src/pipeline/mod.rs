@@ -59,11 +59,15 @@ mod warm_up;
 mod serving;
 
 mod builder;
+#[cfg(feature = "encoder")]
+mod feed;
 
 pub use batch::Batch;
-pub use builder::PipelineBuilder;
+#[cfg(any(feature = "encoder", feature = "onnx"))]
+pub(crate) use builder::MadeBody;
 #[cfg(feature = "onnx")]
-pub(crate) use builder::{MadeBody, ModelSettings};
+pub(crate) use builder::ModelSettings;
+pub use builder::PipelineBuilder;
 #[cfg(feature = "onnx")]
 pub(crate) use capture_lock::DirectRun;
 #[cfg(feature = "ffi")]
@@ -75,3 +79,5 @@ pub use request::{Input, Output, Request};
 pub use serving::{Pipeline, PipelineStats};
 pub use spec::{ArraySpec, Axis, ValueRange};
 pub use view::Lane;
+#[cfg(feature = "encoder")]
+pub(crate) use {feed::Feed, queue::Admission, waiting::Receipt};

@@ -23,4 +23,8 @@ pub(super) struct Options {
     pub(super) unbounded_bytes: usize,
     /// Whether a pack may have spare rows.
     pub(super) rounds_up: bool,
+    /// Whether the body reads the count of real rows on the device, so that a few sizes of pack are enough.
+    pub(super) spare_rows_are_free: bool,
+    /// Whether the body reads and writes the lane's pinned memory itself, so that nothing is copied or zeroed for it.
+    pub(super) body_uses_host_memory: bool,
 }

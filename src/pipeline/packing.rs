@@ -23,6 +23,14 @@ pub(super) fn round_up(rows: usize, smallest_step: usize) -> usize {
     rows.max(1).next_multiple_of((rows.next_power_of_two() / 16).max(smallest_step))
 }
 
+/// The sizes that packs come in.
+#[derive(Clone, Copy)]
+enum Rounding {
+    None,
+    EightInEachDoubling { smallest_step: usize },
+    TwoInEachDoubling,
+}
+
 /// The bytes that one side of a pack takes.
 #[derive(Clone, Copy, Default)]
 struct Cost {
@@ -85,17 +93,21 @@ pub(super) fn default_byte_limit(specs: &[ArraySpec], declaration: &Declaration,
 pub(super) struct Capacity {
     pub(super) rows: usize,
     pub(super) requests: usize,
-    /// There is none if sizes are not rounded up.
-    smallest_step: Option<usize>,
+    rounding: Rounding,
 }
 
 impl Capacity {
     /// For requests that run alone.
-    pub(super) const ONE: Self = Self { rows: usize::MAX, requests: 1, smallest_step: None };
+    pub(super) const ONE: Self = Self { rows: usize::MAX, requests: 1, rounding: Rounding::None };
 
     /// The size of the smallest pack with this many rows.
     pub(super) fn size_for(self, rows: usize) -> usize {
-        self.smallest_step.map_or(rows.max(1), |step| round_up(rows, step)).min(self.rows)
+        let size = match self.rounding {
+            Rounding::None => rows.max(1),
+            Rounding::EightInEachDoubling { smallest_step } => round_up(rows, smallest_step),
+            Rounding::TwoInEachDoubling => round_up(rows, (rows.next_power_of_two() / 4).max(SMALLEST_STEP)),
+        };
+        size.min(self.rows)
     }
 
     /// Every size above `rows`, in rising order.
@@ -179,7 +191,14 @@ impl Packing {
         }
         let row_bytes = if self.row_axis.is_some() { input.per_row } else { input.per_request };
         let smallest_step = 1 << (SMALLEST_STEP_BYTES / row_bytes.max(1)).clamp(1, SMALLEST_STEP).ilog2();
-        Capacity { rows, requests: requests.min(rows), smallest_step: options.rounds_up.then_some(smallest_step) }
+        let rounding = if options.spare_rows_are_free {
+            Rounding::TwoInEachDoubling
+        } else if options.rounds_up {
+            Rounding::EightInEachDoubling { smallest_step }
+        } else {
+            Rounding::None
+        };
+        Capacity { rows, requests: requests.min(rows), rounding }
     }
 
     /// The layout of an array in a pack, where `sizes` has the pack's rows. There is none if only the body can say it.

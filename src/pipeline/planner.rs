@@ -157,7 +157,7 @@ impl Planner {
         let options = &program.options;
         let size = like.capacity.size_for(rows);
         let exact = self.plan_pack(like, size, placement, options)?;
-        if !options.graphs || !options.rounds_up || lane.graphs.has_graph(&exact) {
+        if !options.graphs || !options.rounds_up || options.spare_rows_are_free || lane.graphs.has_graph(&exact) {
             return Ok(exact);
         }
         let is_frequent = lane.graphs.uses(&exact) >= USES_BEFORE_OWN_GRAPH;

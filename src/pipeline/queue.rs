@@ -12,6 +12,9 @@
 //! lane alone, the rest would wait behind a pack of one. So while another lane keeps the GPU busy, free lanes are held
 //! back for as long as a burst of tasks goes on. With the GPU idle nothing waits, so a lone request loses nothing.
 //!
+//! Note [Long lists]: the later parts of a long list wait in a line of their own. A pack begins with the oldest job of
+//! either line, so the list always moves, and takes other callers' jobs before more of the list's.
+//!
 //! Joining, leaving and cancelling cost O(1). This file knows nothing of CUDA, and tests/models.rs runs it under
 //! shuttle. No waker is called, and no job or lane dropped, under its lock.
 
@@ -53,8 +56,19 @@ pub(crate) trait Packable {
 pub(crate) enum Admission {
     /// A new call. It counts towards the bound, and is refused once the queue is finishing.
     New,
+    /// The first part of a call that has begun. It counts towards the bound, and is served while the queue finishes.
+    Begun,
     /// A later part of a call that has begun. See `begin_batch`.
     Continuing,
+    /// The same, for a job that lets others pass. See Note [Long lists].
+    Background,
+}
+
+impl Admission {
+    /// Whether it stands for its whole call, which can be refused, timed out, or ended by `close`.
+    pub(crate) fn is_first(self) -> bool {
+        matches!(self, Self::New | Self::Begun)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +168,8 @@ struct State<L, J> {
     /// Callers that were absent, and those that need one particular lane. They go first.
     front: Line<J>,
     line: Line<J>,
+    /// See Note [Long lists].
+    background: Line<J>,
     offers: Vec<Offer<L>>,
     absent: FxHashSet<Ticket>,
     lapses_in_a_row: u32,
@@ -187,6 +203,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
             in_burst: false,
             front: Line::default(),
             line: Line::default(),
+            background: Line::default(),
             offers: Vec::new(),
             absent: FxHashSet::default(),
             lapses_in_a_row: 0,
@@ -284,7 +301,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
         let mut jobs = jobs.into_iter();
         let (joined, packs) = self.change(|state, _| {
             state.admit(admission)?;
-            if admission == Admission::New && state.idle.is_empty() && state.new_calls >= self.max_waiting {
+            if admission.is_first() && state.idle.is_empty() && state.new_calls >= self.max_waiting {
                 return Err(Refusal::Full);
             }
             let mut tickets = SmallVec::new();
@@ -293,7 +310,8 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
                     0 => state.issue(admission, deadline),
                     _ => state.issue(Admission::Continuing, None),
                 };
-                state.line.insert(ticket, Waiter::Job(job));
+                let line = if admission == Admission::Background { &mut state.background } else { &mut state.line };
+                line.insert(ticket, Waiter::Job(job));
                 tickets.push(ticket);
             }
             let was_in_burst = state.in_burst;
@@ -317,7 +335,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
     pub(crate) fn leave(&self, ticket: Ticket) -> (bool, Packs<L, J>) {
         let mut removed = None;
         self.change(|state, _| {
-            removed = state.line.remove(&ticket).or_else(|| state.front.remove(&ticket));
+            removed = state.remove(ticket);
             let offer = state.offers.iter().position(|offer| offer.ticket == ticket);
             if let Some(place) = offer {
                 let lane = state.offers.swap_remove(place).lane;
@@ -361,6 +379,15 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
         self.lock().batches += 1;
     }
 
+    /// Like `begin_batch`, for a call whose first part is not ready yet. It is refused as a new call would be.
+    #[cfg_attr(not(feature = "encoder"), allow(dead_code))]
+    pub(crate) fn admit_batch(&self) -> Result<(), Refusal> {
+        let mut state = self.lock();
+        state.admit(Admission::New)?;
+        state.batches += 1;
+        Ok(())
+    }
+
     pub(crate) fn end_batch(&self) {
         self.change(|state, _| state.batches -= 1);
     }
@@ -378,7 +405,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
         self.change(|state, effects| {
             state.phase = Phase::Closed;
             state.in_burst = false;
-            let is_new = |ticket: &Ticket| ticket.admission == Admission::New;
+            let is_new = |ticket: &Ticket| ticket.admission.is_first();
             for offer in state.offers.extract_if(.., |offer| is_new(&offer.ticket)) {
                 state.absent.insert(offer.ticket);
                 state.idle.push(offer.lane);
@@ -393,7 +420,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
             idle_lanes: state.idle.len(),
             offered_lanes: state.offers.len(),
             lanes_out: state.lanes - state.idle.len(),
-            in_line: state.front.len() + state.line.len(),
+            in_line: state.in_line(),
             absent: state.absent.len(),
             batches: state.batches,
         }
@@ -403,16 +430,24 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
 impl<L: Numbered, J: Packable> State<L, J> {
     fn admit(&self, admission: Admission) -> Result<(), Refusal> {
         match (&self.phase, admission) {
-            (Phase::Open, _) | (_, Admission::Continuing) => Ok(()),
             (Phase::Finishing, Admission::New) => Err(Refusal::Finishing),
-            (Phase::Closed, Admission::New) => Err(Refusal::Closed),
+            (Phase::Closed, Admission::New | Admission::Begun) => Err(Refusal::Closed),
+            _ => Ok(()),
         }
+    }
+
+    fn in_line(&self) -> usize {
+        self.front.len() + self.line.len() + self.background.len()
+    }
+
+    fn remove(&mut self, ticket: Ticket) -> Option<Waiter<J>> {
+        self.line.remove(&ticket).or_else(|| self.front.remove(&ticket)).or_else(|| self.background.remove(&ticket))
     }
 
     fn issue(&mut self, admission: Admission, deadline: Option<Instant>) -> Ticket {
         let ticket = Ticket { number: self.next_number, admission };
         self.next_number += 1;
-        self.new_calls += usize::from(admission == Admission::New);
+        self.new_calls += usize::from(admission.is_first());
         self.forget_past_deadlines();
         if let Some(deadline) = deadline {
             self.deadlines.push_back((deadline, ticket));
@@ -427,7 +462,7 @@ impl<L: Numbered, J: Packable> State<L, J> {
     }
 
     fn retire(&mut self, ticket: Ticket) {
-        self.new_calls -= usize::from(ticket.admission == Admission::New);
+        self.new_calls -= usize::from(ticket.admission.is_first());
     }
 
     fn holds(&self, ticket: Ticket) -> bool {
@@ -466,7 +501,7 @@ impl<L: Numbered, J: Packable> State<L, J> {
             return;
         }
         let mut place = self.idle.len();
-        while place > 0 && !(self.front.is_empty() && self.line.is_empty()) {
+        while place > 0 && self.in_line() > 0 {
             place -= 1;
             let Some((ticket, waiter)) = self.next_for(self.idle[place].index()) else { continue };
             let lane = self.idle.remove(place);
@@ -490,17 +525,18 @@ impl<L: Numbered, J: Packable> State<L, J> {
     /// Takes out the first waiter that can use this lane.
     fn next_for(&mut self, index: usize) -> Option<(Ticket, Waiter<J>)> {
         let can_use = |waiter: &Waiter<J>| matches!(waiter, Waiter::Caller { wanted, .. } if wanted.accepts(index));
-        match self.front.iter().find(|(_, waiter)| can_use(waiter)) {
-            Some((&ticket, _)) => self.front.remove_entry(&ticket),
-            None => self.line.pop_front(),
+        if let Some((&ticket, _)) = self.front.iter().find(|(_, waiter)| can_use(waiter)) {
+            return self.front.remove_entry(&ticket);
         }
+        let oldest = |line: &Line<J>| line.front().map_or(u64::MAX, |(ticket, _)| ticket.number);
+        if oldest(&self.background) < oldest(&self.line) { self.background.pop_front() } else { self.line.pop_front() }
     }
 
     fn fill_pack(&mut self, oldest: J) -> Vec<J> {
         let mut load = oldest.load();
         let mut chosen = Vec::new();
         let mut passed_over = 0;
-        for (&ticket, waiter) in &self.line {
+        for (&ticket, waiter) in self.line.iter().chain(&self.background) {
             let fit = match waiter {
                 Waiter::Job(job) => job.add_to(&mut load),
                 Waiter::Caller { .. } => Fit::Misfit,
@@ -515,7 +551,7 @@ impl<L: Numbered, J: Packable> State<L, J> {
         jobs.push(oldest);
         for ticket in chosen {
             self.retire(ticket);
-            if let Some(Waiter::Job(job)) = self.line.remove(&ticket) {
+            if let Some(Waiter::Job(job)) = self.remove(ticket) {
                 jobs.push(job);
             }
         }
@@ -524,7 +560,7 @@ impl<L: Numbered, J: Packable> State<L, J> {
 
     /// Takes a waiter out of line. A job is returned. A caller is woken, and is absent until it has looked why.
     fn dismiss(&mut self, ticket: Ticket, effects: &mut Effects<L, J>) -> Option<J> {
-        match self.line.remove(&ticket).or_else(|| self.front.remove(&ticket))? {
+        match self.remove(ticket)? {
             Waiter::Job(job) => {
                 self.retire(ticket);
                 Some(job)
@@ -538,7 +574,8 @@ impl<L: Numbered, J: Packable> State<L, J> {
     }
 
     fn dismiss_where(&mut self, chosen: impl Fn(&Ticket) -> bool, effects: &mut Effects<L, J>) -> Vec<J> {
-        let tickets: Vec<Ticket> = self.front.keys().chain(self.line.keys()).copied().filter(chosen).collect();
+        let waiting = self.front.keys().chain(self.line.keys()).chain(self.background.keys());
+        let tickets: Vec<Ticket> = waiting.copied().filter(chosen).collect();
         tickets.into_iter().filter_map(|ticket| self.dismiss(ticket, effects)).collect()
     }
 

@@ -81,12 +81,24 @@ pub struct Request<'a> {
     pub(super) inputs: Vec<Input<'a>>,
     pub(super) outputs: Option<Vec<Layout>>,
     pub(super) keep_on_device: bool,
+    /// For one that stands for several requests, laid end to end: the rows of each. Each has its own slot in a pack.
+    pub(super) members: Option<Vec<usize>>,
 }
 
 impl<'a> Request<'a> {
     /// A request with these inputs, by position or [by name](Input::named).
     pub fn new(inputs: impl IntoIterator<Item = Input<'a>>) -> Self {
-        Self { inputs: inputs.into_iter().collect(), outputs: None, keep_on_device: false }
+        Self { inputs: inputs.into_iter().collect(), outputs: None, keep_on_device: false, members: None }
+    }
+
+    /// See `members`. There must be no more of them than a pack has slots.
+    #[cfg(feature = "encoder")]
+    pub(crate) fn with_members(self, rows: Vec<usize>) -> Self {
+        Self { members: Some(rows), ..self }
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.members.as_ref().map_or(1, Vec::len)
     }
 
     /// Says what the results must be. Where outputs are declared this is only checked.

@@ -5,6 +5,7 @@
 use super::holders;
 use super::job::{Job, Outcome};
 use super::queue::{Admission, Claim, Joined, Refusal, Start, Ticket, Wanted};
+use super::request::Output;
 use super::scheduler::{HeldLane, Pack, Scheduler};
 use crate::base::{process, wait};
 use crate::context::reclaim::{self, JobKind};
@@ -12,6 +13,7 @@ use crate::error::{CudaError, Result, bail};
 use crate::stream::capture;
 use futures_channel::oneshot::Receiver;
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -27,7 +29,7 @@ pub(super) fn any_lane() -> Wanted {
     Wanted::Any { preferred: LAST_LANE.get() }
 }
 
-fn check_entry(scheduler: &Scheduler) -> Result<()> {
+pub(super) fn check_entry(scheduler: &Scheduler) -> Result<()> {
     scheduler.check()?;
     if capture::is_inside_body() {
         bail!(InvalidArgument, "a pipeline's body cannot run a pipeline: a graph could not repeat that");
@@ -35,7 +37,7 @@ fn check_entry(scheduler: &Scheduler) -> Result<()> {
     Ok(())
 }
 
-fn explain(scheduler: &Scheduler, refusal: Refusal) -> CudaError {
+pub(super) fn explain(scheduler: &Scheduler, refusal: Refusal) -> CudaError {
     match refusal {
         Refusal::Full => CudaError::Timeout(format!(
             "the pipeline's queue is full, at its max_waiting of {}: shed load, or try again later",
@@ -47,10 +49,7 @@ fn explain(scheduler: &Scheduler, refusal: Refusal) -> CudaError {
 }
 
 fn deadline(scheduler: &Scheduler, admission: Admission) -> Option<Instant> {
-    match admission {
-        Admission::New => Instant::now().checked_add(scheduler.options().lane_timeout?),
-        Admission::Continuing => None,
-    }
+    if admission.is_first() { Instant::now().checked_add(scheduler.options().lane_timeout?) } else { None }
 }
 
 /// Blocks this thread on a future that needs the `wanted` lane.
@@ -150,8 +149,8 @@ impl Drop for LaneClaim<'_> {
 }
 
 /// A wait for results that the core will deliver.
-pub(super) struct Receipt<'a> {
-    scheduler: &'a Arc<Scheduler>,
+pub(crate) struct Receipt<'a> {
+    scheduler: Cow<'a, Arc<Scheduler>>,
     /// There is none for a run that never queued as a job.
     ticket: Option<Ticket>,
     /// There is none once it has answered.
@@ -160,7 +159,16 @@ pub(super) struct Receipt<'a> {
 
 impl<'a> Receipt<'a> {
     pub(super) fn for_started_run(scheduler: &'a Arc<Scheduler>, receiver: Receiver<Outcome>) -> Self {
-        Self { scheduler, ticket: None, receiver: Some(receiver) }
+        Self { scheduler: Cow::Borrowed(scheduler), ticket: None, receiver: Some(receiver) }
+    }
+
+    #[cfg(feature = "encoder")]
+    pub(super) fn into_owned(mut self) -> Receipt<'static> {
+        Receipt {
+            scheduler: Cow::Owned(Arc::clone(&self.scheduler)),
+            ticket: self.ticket,
+            receiver: self.receiver.take(),
+        }
     }
 
     /// For a caller that has got its results another way, so that nothing counts as cancelled.
@@ -190,12 +198,16 @@ pub(super) fn join(
     if began_burst {
         scheduler.watch_burst();
     }
-    let receipt = |(ticket, receiver)| Receipt { scheduler, ticket: Some(ticket), receiver: Some(receiver) };
+    let receipt = |(ticket, receiver)| Receipt {
+        scheduler: Cow::Borrowed(scheduler),
+        ticket: Some(ticket),
+        receiver: Some(receiver),
+    };
     Ok((tickets.into_iter().zip(receivers).map(receipt).collect(), packs))
 }
 
 impl Future for Receipt<'_> {
-    type Output = Outcome;
+    type Output = Result<Vec<Output>>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<Outcome> {
         if process::forked() {

@@ -28,7 +28,7 @@ pub(super) fn plan(scheduler: &Arc<Scheduler>, plan: &Plan, rows: impl Iterator<
         waiting::block_on(scheduler, wanted, async {
             let mut lane = waiting::claim(scheduler, wanted, Admission::New).await?;
             scheduler.executor.gather_on_host(&lane, plan, &[], rows.clone());
-            let nothing = Share { rows: 0, keep_on_device: false, wanted: None };
+            let nothing = Share { rows: 0, members: None, keep_on_device: false, wanted: None };
             let shares = if plan.keep_on_device { SmallVec::new() } else { SmallVec::from_buf([nothing]) };
             let run = scheduler.executor.start(&mut lane, plan.clone(), shares, Instant::now(), Capture::Now)?;
             let no_one = Arrival { requests: 0, ..Arrival::now() };

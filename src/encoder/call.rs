@@ -1,0 +1,368 @@
+//! One call of an encoder: its texts are tokenized in groups, join the queue, and are answered in order.
+//!
+//! A short call is one group, which its caller tokenizes and queues. A longer one hands its groups to the `pool`, whose
+//! threads queue them, so the GPU works on earlier texts while later ones are tokenized.
+
+use super::answers::Answers;
+use super::pool::{self, Urgency};
+use super::texts::{Group, Item, Tokenized};
+use super::treatment::Treatment;
+use crate::base::{process, wait};
+use crate::context::reclaim::{self, JobKind};
+use crate::error::{CudaError, Result, bail};
+use crate::pipeline::{Admission, Feed, Output, Receipt};
+use futures_channel::oneshot;
+use smallvec::SmallVec;
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// A group is about a tenth of a pack, so that packs fill well, and a list of a hundred texts uses several threads.
+const GROUP_BYTES: usize = 8 << 10;
+const GROUP_TEXTS: usize = 64;
+/// Roughly the tokens of a full group.
+const GROUP_TOKENS: usize = GROUP_BYTES / 5;
+/// A call's groups after this many let other callers pass.
+const URGENT_GROUPS: usize = 8;
+/// Up to this, tokenizing is too brief to trouble an event loop, or to be worth letting go of an interpreter's lock.
+const BRIEF_BYTES: usize = 4 << 10;
+/// A larger text is tokenized where it lies, since a copy would cost more than the part of it that fits the limit.
+const LARGEST_COPY: usize = 256 << 10;
+
+/// Tokens in the queue.
+struct Queued {
+    piece: Tokenized,
+    receipt: Receipt<'static>,
+}
+
+type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
+
+/// What a call shares with the pool's threads.
+struct Shared {
+    treatment: Arc<Treatment>,
+    feed: Feed,
+    is_cancelled: AtomicBool,
+}
+
+impl Shared {
+    fn queue<'a>(&self, start: usize, items: impl Iterator<Item = Item<'a>>, mut admission: Admission) -> QueuedGroup {
+        if self.is_cancelled.load(Relaxed) {
+            bail!(Interrupted, "the call was cancelled");
+        }
+        let mut queued = SmallVec::new();
+        for piece in self.treatment.tokenize(start, items)? {
+            queued.push(Queued { receipt: self.feed.submit(piece.request()?, admission)?, piece });
+            if admission == Admission::Begun {
+                admission = Admission::Continuing;
+            }
+        }
+        Ok(queued)
+    }
+}
+
+/// A call that is given its texts one by one, for a list that is too long to hold. Dropping it cancels it.
+///
+/// Its memory stays within a few packs, beside its answers, if it [catches up](Self::catch_up) whenever it
+/// [is backlogged](Self::is_backlogged). After an error, every later step gives that error.
+pub struct Call {
+    treatment: Arc<Treatment>,
+    /// There is none until a group has been sent off.
+    shared: Option<Arc<Shared>>,
+    filling: Group,
+    groups_sent: usize,
+    pending: VecDeque<oneshot::Receiver<QueuedGroup>>,
+    answers: Answers,
+    is_missing_answers: bool,
+    failure: Option<CudaError>,
+}
+
+fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    wait::block_on(pin!(future), None)?.expect("a wait with no deadline ends with its future")
+}
+
+fn rows_in(outputs: &[Output]) -> Result<Cow<'_, [f32]>> {
+    match bytemuck::try_cast_slice(outputs[0].bytes()?) {
+        Ok(rows) => Ok(Cow::Borrowed(rows)),
+        Err(_) => outputs[0].to_vec().map(Cow::Owned),
+    }
+}
+
+fn answer<T>(sender: oneshot::Sender<T>, value: T) {
+    if process::abandoned() {
+        // A waker can call into a runtime that is shutting down.
+        return std::mem::forget(sender);
+    }
+    _ = sender.send(value);
+}
+
+fn lost_task() -> CudaError {
+    CudaError::Internal("a thread of the tokenizing pool failed, and dropped this call".into())
+}
+
+impl Call {
+    pub(super) fn new(treatment: Treatment) -> Self {
+        Self {
+            answers: treatment.no_answers(),
+            treatment: Arc::new(treatment),
+            shared: None,
+            filling: Group::default(),
+            groups_sent: 0,
+            pending: VecDeque::new(),
+            is_missing_answers: false,
+            failure: None,
+        }
+    }
+
+    /// Says that `texts` more will be pushed, and their answers not taken meanwhile, which saves moving those.
+    pub fn expect(&mut self, texts: usize) -> Result<()> {
+        let outcome = self.answers.reserve_rows(texts);
+        self.note(outcome)
+    }
+
+    /// Adds a text. It never waits.
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        let outcome = self.push_item(Item { first: text, second: None });
+        self.note(outcome)
+    }
+
+    /// Adds a pair of texts, such as a query and a document. It never waits.
+    pub fn push_pair(&mut self, first: &str, second: &str) -> Result<()> {
+        let outcome = self.push_item(Item { first, second: Some(second) });
+        self.note(outcome)
+    }
+
+    /// Whether enough is under way to keep the GPU busy, so that more texts would only take memory.
+    pub fn is_backlogged(&self) -> bool {
+        // A pack on each lane, one that waits, and two being tokenized.
+        let pack = &self.treatment.engine.pack;
+        self.pending.len() > (pack.lanes + 3) * pack.rows.div_ceil(GROUP_TOKENS)
+    }
+
+    /// Waits until it is no longer backlogged.
+    pub fn catch_up(&mut self) -> Result<()> {
+        block_on(self.catch_up_async())
+    }
+
+    /// Like [`Self::catch_up`], without blocking a thread. Dropping the future cancels the call.
+    pub async fn catch_up_async(&mut self) -> Result<()> {
+        self.check()?;
+        while self.is_backlogged() {
+            self.collect_oldest().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the answers that [catching up](Self::catch_up) has collected since the last time.
+    pub fn take(&mut self) -> Answers {
+        self.answers.take()
+    }
+
+    /// Waits for the answers that have not been taken.
+    pub fn finish(mut self) -> Result<Answers> {
+        self.check()?;
+        if self.shared.is_some() {
+            return block_on(self.collect_rest());
+        }
+        let pieces = if self.filling.bytes() <= BRIEF_BYTES {
+            self.tokenize_all()
+        } else {
+            wait::detached(|| self.tokenize_all())
+        };
+        let pieces = self.note(pieces)?;
+        for piece in &pieces {
+            let outputs = self.treatment.engine.pipeline.serve(piece.request()?)?;
+            if !self.accept(piece, &outputs)? {
+                block_on(self.serve_again(piece))?;
+            }
+        }
+        Ok(self.take())
+    }
+
+    /// Like [`Self::finish`], without blocking a thread. Dropping the future cancels the call.
+    pub async fn finish_async(mut self) -> Result<Answers> {
+        self.check()?;
+        if self.shared.is_some() || self.filling.bytes() > BRIEF_BYTES {
+            return self.collect_rest().await;
+        }
+        let pieces = self.tokenize_all();
+        for piece in &self.note(pieces)? {
+            let outputs = self.treatment.engine.pipeline.serve_async(piece.request()?).await?;
+            if !self.accept(piece, &outputs)? {
+                self.serve_again(piece).await?;
+            }
+        }
+        Ok(self.take())
+    }
+
+    fn check(&self) -> Result<()> {
+        process::check()?;
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.is_missing_answers => bail!(Interrupted, "this call was cancelled while it waited"),
+            None => self.treatment.engine.check_open(),
+        }
+    }
+
+    /// Keeps and counts the call's first error.
+    fn note<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        match &outcome {
+            Err(error) if self.failure.is_none() => {
+                self.failure = Some(error.clone());
+                self.treatment.engine.pipeline.count_error(outcome)
+            }
+            _ => outcome,
+        }
+    }
+
+    /// For a call that has sent no group off.
+    fn tokenize_all(&self) -> Result<SmallVec<[Tokenized; 1]>> {
+        if self.filling.len() == 0 {
+            return Ok(SmallVec::new());
+        }
+        self.treatment.tokenize(0, self.filling.items())
+    }
+
+    fn push_item(&mut self, item: Item) -> Result<()> {
+        self.check()?;
+        if self.filling.bytes() + item.bytes() > GROUP_BYTES || self.filling.len() == GROUP_TEXTS {
+            self.send_group()?;
+        }
+        if item.bytes() <= LARGEST_COPY {
+            self.filling.push(item);
+            return Ok(());
+        }
+        let (shared, admission, sender) = self.next_group()?;
+        let queued = wait::detached(|| shared.queue(self.filling.start, std::iter::once(item), admission));
+        // Errors reach the caller in the order of their texts.
+        _ = sender.send(queued);
+        self.filling.start += 1;
+        Ok(())
+    }
+
+    /// Makes a place among the pending groups.
+    fn next_group(&mut self) -> Result<(Arc<Shared>, Admission, oneshot::Sender<QueuedGroup>)> {
+        let shared = match &self.shared {
+            Some(shared) => shared.clone(),
+            None => {
+                let feed = self.treatment.engine.pipeline.feed()?;
+                let shared = Shared { treatment: self.treatment.clone(), feed, is_cancelled: AtomicBool::new(false) };
+                self.shared.insert(Arc::new(shared)).clone()
+            }
+        };
+        let admission = match self.groups_sent {
+            0 => Admission::Begun,
+            1..URGENT_GROUPS => Admission::Continuing,
+            _ => Admission::Background,
+        };
+        self.groups_sent += 1;
+        let (sender, receiver) = oneshot::channel();
+        self.pending.push_back(receiver);
+        Ok((shared, admission, sender))
+    }
+
+    fn send_group(&mut self) -> Result<()> {
+        if self.filling.len() == 0 {
+            return Ok(());
+        }
+        let next = Group::starting_at(self.filling.start + self.filling.len());
+        let group = std::mem::replace(&mut self.filling, next);
+        let (shared, admission, sender) = self.next_group()?;
+        let urgency = if admission == Admission::Background { Urgency::Background } else { Urgency::Normal };
+        pool::run(urgency, move || {
+            let queued = shared.queue(group.start, group.items(), admission);
+            // A caller that has its answer may count live objects.
+            drop(shared);
+            answer(sender, queued);
+        })
+    }
+
+    async fn collect_rest(&mut self) -> Result<Answers> {
+        let sent = self.send_group();
+        self.note(sent)?;
+        while !self.pending.is_empty() {
+            self.collect_oldest().await?;
+        }
+        Ok(self.take())
+    }
+
+    async fn collect_oldest(&mut self) -> Result<()> {
+        self.check()?;
+        // This stays if the future is dropped, since the group's answers go with it.
+        self.is_missing_answers = true;
+        let outcome = self.receive_oldest().await;
+        self.is_missing_answers = false;
+        self.note(outcome)
+    }
+
+    async fn receive_oldest(&mut self) -> Result<()> {
+        let queued = self.pending.front_mut().expect("the caller has seen one").await;
+        self.pending.pop_front();
+        for Queued { piece, receipt } in queued.map_err(|_| lost_task())?? {
+            if !self.accept(&piece, &receipt.await?)? {
+                self.serve_again(&piece).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a piece's answers, unless one has overflowed and the piece is to be served again. Returns whether it did.
+    fn accept(&mut self, piece: &Tokenized, outputs: &[Output]) -> Result<bool> {
+        let rows = rows_in(outputs)?;
+        let outcome = match self.treatment.find_overflow(piece, &rows) {
+            None => self.treatment.add_answers(piece, &rows, &mut self.answers).map(|()| true),
+            Some(place) => self.treatment.engine.allow_wider_type(place).map(|()| false),
+        };
+        self.note(outcome)
+    }
+
+    /// Serves a piece in float32. That is done on the pool, since the first time loads the weights again.
+    async fn serve_again(&mut self, piece: &Tokenized) -> Result<()> {
+        let (sender, receiver) = oneshot::channel();
+        let engine = self.treatment.engine.clone();
+        let request = piece.request()?;
+        self.note(pool::run(Urgency::Normal, move || {
+            let receipt =
+                engine.float32_pipeline().and_then(|wide| wide.feed()?.submit(request, Admission::Continuing));
+            drop(engine);
+            answer(sender, receipt);
+        }))?;
+        let outcome = async {
+            let outputs = receiver.await.map_err(|_| lost_task())??.await?;
+            let rows = rows_in(&outputs)?;
+            if let Some(place) = self.treatment.find_overflow(piece, &rows) {
+                bail!(InvalidArgument, "the model's answer for text {place} overflows, even in float32");
+            }
+            self.treatment.add_answers(piece, &rows, &mut self.answers)
+        };
+        let outcome = outcome.await;
+        self.note(outcome)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let Some(shared) = self.shared.take() else { return };
+        let mut pending = std::mem::take(&mut self.pending);
+        if process::forked() {
+            return std::mem::forget((shared, pending));
+        }
+        shared.is_cancelled.store(true, Relaxed);
+        // The pool may still have some groups, and `drain` must wait for what those hold.
+        let mut is_over = move || {
+            pending.retain_mut(|group| matches!(group.try_recv(), Ok(None)));
+            pending.is_empty()
+        };
+        if !is_over() {
+            reclaim::poll(JobKind::Polling, is_over);
+        }
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Call({} texts so far)", self.filling.start + self.filling.len())
+    }
+}

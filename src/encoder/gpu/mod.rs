@@ -1,0 +1,160 @@
+//! The network as launches on a lane.
+//!
+//! ```text
+//! pack             the list of a pack's launches, which begins with the embeddings
+//! half, float32    the layers, with the weights from `folding` and the kernels that `tiling` chooses
+//! head             the pooling, and the steps after it
+//! ```
+//!
+//! A pack's launches depend only on its rounded size. The kernels read the tokens from the lane's pinned memory, skip
+//! the spare rows, and write the answers back to pinned memory, so a pack needs no copy.
+
+mod arguments;
+mod float32;
+mod folding;
+mod half;
+mod head;
+mod kernels;
+mod memory;
+mod pack;
+#[cfg(test)]
+mod tests;
+mod tiling;
+
+pub(super) use half::obstacle as obstacle_to_half_precision;
+pub(super) use kernels::Generation;
+
+use super::network::Network;
+use super::options::Precision;
+use crate::base::access::Access;
+use crate::context::Context;
+use crate::error::{Result, bail};
+use crate::memory::ordering::Uses;
+use crate::pipeline::Lane;
+use crate::stream::StreamRef;
+use float32::Float32Layers;
+use half::HalfLayers;
+use head::Head;
+use kernels::Kernels;
+use memory::{Scratch, Uploader};
+use pack::{Pack, Program, Tables};
+
+/// The most that a pack holds, and how many there are at once.
+#[derive(Clone, Copy)]
+pub(super) struct PackLimits {
+    pub(super) rows: usize,
+    pub(super) texts: usize,
+    pub(super) lanes: usize,
+}
+
+enum Layers {
+    Half(HalfLayers),
+    Float32(Float32Layers),
+}
+
+struct LaneMemory {
+    scratch: Scratch,
+    /// The scratch and all the weights.
+    uses: Uses,
+}
+
+pub(super) struct GpuNetwork {
+    kernels: Kernels,
+    tables: Tables,
+    layers: Layers,
+    head: Head,
+    lanes: Vec<LaneMemory>,
+}
+
+impl GpuNetwork {
+    /// In half precision, the generation must have it, and the network no obstacle to it.
+    pub(super) fn load(
+        context: &Context,
+        network: &Network,
+        precision: Precision,
+        generation: Generation,
+        limits: PackLimits,
+    ) -> Result<Self> {
+        if network.head_width() > float32::WIDEST_HEAD {
+            let (width, widest) = (network.head_width(), float32::WIDEST_HEAD);
+            bail!(
+                InvalidArgument,
+                "the model's heads are {width} wide, and the limit is {widest}: use cushare.transformers"
+            );
+        }
+        // The caller's own stream may be busy, or capturing.
+        let loading = context.stream(0)?;
+        let stream = &loading.stream.get()?;
+        let kernels = Kernels::load(&stream.core, generation, precision)?;
+        let mut uploader = Uploader { stream, allocations: Vec::new() };
+        let tables = Tables::upload(&mut uploader, network, precision)?;
+        let layers = match precision {
+            Precision::Float32 => Layers::Float32(Float32Layers::upload(&mut uploader, network)?),
+            _ => Layers::Half(HalfLayers::upload(&mut uploader, network, precision, generation)?),
+        };
+        let head = Head::upload(&mut uploader, network)?;
+
+        let mut lanes = Vec::new();
+        for _ in 0..limits.lanes {
+            let scratch = Scratch::new(stream, network, precision, limits.rows, limits.texts)?;
+            let mut uses = Uses::of([(scratch.memory.clone(), Access::Write)]);
+            for weights in &uploader.allocations {
+                uses.add(weights.clone(), Access::Read);
+            }
+            lanes.push(LaneMemory { scratch, uses });
+        }
+        loading.synchronize()?;
+        let loaded = Self { kernels, tables, layers, head, lanes };
+        loaded.load_kernels(stream, limits)?;
+        Ok(loaded)
+    }
+
+    /// Has the driver load every kernel that a pack can need, since doing so while serving would stall other streams.
+    fn load_kernels(&self, stream: &StreamRef, limits: PackLimits) -> Result<()> {
+        let _active = stream.core.activate()?;
+        for rows in (4..usize::BITS - 2).flat_map(|power| [2 << power >> 1, 3 << power >> 1]) {
+            let pack = Pack { rows: limits.rows.min(rows), slots: 1, ..Pack::default() };
+            for launch in self.list(0, pack)?.launches {
+                self.kernels.function(&launch)?;
+            }
+            if rows >= limits.rows {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn list(&self, lane: usize, pack: Pack) -> Result<Program<'_>> {
+        let mut program =
+            Program { kernels: &self.kernels, scratch: &self.lanes[lane].scratch, pack, launches: Vec::new() };
+        let last_rows = match &self.layers {
+            Layers::Half(layers) => layers.list(&mut program, &self.tables)?,
+            Layers::Float32(layers) => layers.list(&mut program, &self.tables),
+        };
+        self.head.list(&mut program, last_rows);
+        Ok(program)
+    }
+
+    /// The body of a pipeline with this network's limits, whose input is tokens that are all within its tables.
+    pub(super) fn enqueue(&self, lane: &Lane) -> Result<()> {
+        let offsets = lane.offsets()?.expect("the pipeline packs").region()?;
+        let pack = Pack {
+            rows: lane.shape()[0],
+            slots: offsets.nbytes / size_of::<i32>() - 1,
+            tokens: lane.input()?.region()?.device(),
+            offsets: offsets.device(),
+            output: lane.output()?.region()?.device(),
+        };
+        let program = self.list(lane.index(), pack)?;
+        let stream = lane.stream()?.stream.get()?;
+        let overlaps = tiling::overlaps_kernels(&program);
+        for (index, launch) in program.launches.iter().enumerate() {
+            // The second kernel reads the counts at once, so the first must have ended.
+            let overlaps = overlaps && index >= 2;
+            // SAFETY: a body runs with its context current, and each kernel stays within the weights, the scratch and
+            // the lane's arrays, for any pack within the limits.
+            unsafe { self.kernels.enqueue(launch, overlaps, &stream, &self.lanes[lane.index()].uses) }?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,264 @@
+//! The public face of an encoder. Each way of calling it is a thin form of one [`Call`].
+
+use super::answers::{Answers, Ranked};
+use super::call::Call;
+use super::engine::Engine;
+use super::options::{CallOptions, EncoderOptions, Precision, Task};
+use super::treatment::Treatment;
+use crate::base::{slot::Slot, wait};
+use crate::context::Context;
+use crate::error::Result;
+use crate::pipeline::{Pipeline, PipelineMetrics};
+use std::{fmt, sync::Arc};
+
+/// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
+///
+/// Any number of threads and tasks may share it. Their texts meet in one queue, and run together with no padding.
+pub struct Encoder {
+    engine: Slot<Arc<Engine>>,
+    /// This and the fields below still answer once it is closed.
+    pipeline: Arc<Pipeline>,
+    model: String,
+    task: Task,
+    dimensions: usize,
+    labels: Vec<String>,
+    max_tokens: usize,
+    precision: Precision,
+}
+
+/// What a call can be given: a text, or a pair of them.
+trait Push {
+    fn push_to(&self, call: &mut Call) -> Result<()>;
+}
+
+struct Text<T>(T);
+
+impl<T: AsRef<str>> Push for Text<T> {
+    fn push_to(&self, call: &mut Call) -> Result<()> {
+        call.push(self.0.as_ref())
+    }
+}
+
+impl<A: AsRef<str>, B: AsRef<str>> Push for (A, B) {
+    fn push_to(&self, call: &mut Call) -> Result<()> {
+        call.push_pair(self.0.as_ref(), self.1.as_ref())
+    }
+}
+
+impl Encoder {
+    /// Loads a model by its name on the Hugging Face Hub, or from a folder, in the first device's primary context.
+    pub fn new(model: &str) -> Result<Self> {
+        Self::with_options(model, None, EncoderOptions::default())
+    }
+
+    /// Like [`Self::new`], in `context` if one is given.
+    pub fn with_options(model: &str, context: Option<&Context>, options: EncoderOptions) -> Result<Self> {
+        let engine = wait::detached(|| Engine::open(model, context, options))?;
+        Ok(Self {
+            pipeline: engine.pipeline.clone(),
+            model: model.to_owned(),
+            task: engine.model.task,
+            dimensions: engine.dimensions(),
+            labels: engine.model.labels.clone(),
+            max_tokens: engine.model.max_tokens,
+            precision: engine.precision,
+            engine: Slot::new("encoder", Arc::new(engine)),
+        })
+    }
+
+    /// What the model is for.
+    pub fn task(&self) -> Task {
+        self.task
+    }
+
+    /// The length of an answer's row: a vector's dimensions, or the count of labels.
+    pub fn dimensions(&self) -> usize {
+        self.dimensions
+    }
+
+    /// The name of each of a classifier's or a reranker's scores. An embedding model has none.
+    pub fn labels(&self) -> Vec<String> {
+        self.labels.clone()
+    }
+
+    /// The most tokens that a text or a pair may have, with its prompt and special tokens.
+    pub fn max_tokens(&self) -> usize {
+        self.max_tokens
+    }
+
+    /// The type in which it computes.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// A text's ids, with the special tokens and no prompt. They are never cut.
+    pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
+        self.engine.borrow()?.model.tokenizer.ids(text)
+    }
+
+    /// Begins a call that is given its texts one by one, and can hand over its answers as they come.
+    pub fn begin(&self, task: Task, options: &CallOptions) -> Result<Call> {
+        let treatment = self.engine.get().and_then(|engine| Treatment::new(engine, task, options));
+        self.pipeline.count_error(treatment).map(Call::new)
+    }
+
+    fn run(&self, task: Task, items: impl Iterator<Item = impl Push>, options: &CallOptions) -> Result<Answers> {
+        let mut call = self.begin(task, options)?;
+        call.expect(items.size_hint().0)?;
+        for item in items {
+            item.push_to(&mut call)?;
+            if call.is_backlogged() {
+                call.catch_up()?;
+            }
+        }
+        call.finish()
+    }
+
+    async fn run_async(
+        &self,
+        task: Task,
+        items: impl Iterator<Item = impl Push>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        let mut call = self.begin(task, options)?;
+        call.expect(items.size_hint().0)?;
+        for item in items {
+            item.push_to(&mut call)?;
+            if call.is_backlogged() {
+                call.catch_up_async().await?;
+            }
+        }
+        call.finish_async().await
+    }
+
+    /// One text's vector.
+    pub fn embed(&self, text: &str) -> Result<Vec<f32>> {
+        self.embed_many([text], &CallOptions::default()).map(Answers::into_values)
+    }
+
+    /// Like [`Self::embed`], without blocking a thread. Dropping this future, or any below, cancels its call.
+    pub async fn embed_async(&self, text: &str) -> Result<Vec<f32>> {
+        let mut call = self.begin(Task::Embed, &CallOptions::default())?;
+        call.push(text)?;
+        call.finish_async().await.map(Answers::into_values)
+    }
+
+    /// A vector for each of any number of texts.
+    pub fn embed_many(&self, texts: impl IntoIterator<Item: AsRef<str>>, options: &CallOptions) -> Result<Answers> {
+        self.run(Task::Embed, texts.into_iter().map(Text), options)
+    }
+
+    /// Like [`Self::embed_many`], without blocking a thread.
+    pub async fn embed_many_async(
+        &self,
+        texts: impl IntoIterator<Item: AsRef<str>>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run_async(Task::Embed, texts.into_iter().map(Text), options).await
+    }
+
+    /// A score for each label, for each pair of texts.
+    pub fn score<A: AsRef<str>, B: AsRef<str>>(
+        &self,
+        pairs: impl IntoIterator<Item = (A, B)>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run(Task::Rerank, pairs.into_iter(), options)
+    }
+
+    /// Like [`Self::score`], without blocking a thread.
+    pub async fn score_async<A: AsRef<str>, B: AsRef<str>>(
+        &self,
+        pairs: impl IntoIterator<Item = (A, B)>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run_async(Task::Rerank, pairs.into_iter(), options).await
+    }
+
+    /// The documents that best answer `query`, best first: `top_k` of them, or all.
+    pub fn rerank(
+        &self,
+        query: &str,
+        documents: impl IntoIterator<Item: AsRef<str>>,
+        top_k: Option<usize>,
+        options: &CallOptions,
+    ) -> Result<Vec<Ranked>> {
+        self.score(std::iter::repeat(query).zip(documents), options)?.rank(top_k)
+    }
+
+    /// Like [`Self::rerank`], without blocking a thread.
+    pub async fn rerank_async(
+        &self,
+        query: &str,
+        documents: impl IntoIterator<Item: AsRef<str>>,
+        top_k: Option<usize>,
+        options: &CallOptions,
+    ) -> Result<Vec<Ranked>> {
+        self.score_async(std::iter::repeat(query).zip(documents), options).await?.rank(top_k)
+    }
+
+    /// A score for each label, for each text.
+    pub fn classify(&self, texts: impl IntoIterator<Item: AsRef<str>>, options: &CallOptions) -> Result<Answers> {
+        self.run(Task::Classify, texts.into_iter().map(Text), options)
+    }
+
+    /// Like [`Self::classify`], without blocking a thread.
+    pub async fn classify_async(
+        &self,
+        texts: impl IntoIterator<Item: AsRef<str>>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run_async(Task::Classify, texts.into_iter().map(Text), options).await
+    }
+
+    /// A logit for each label, for each token of each text, special tokens included.
+    pub fn classify_tokens(
+        &self,
+        texts: impl IntoIterator<Item: AsRef<str>>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run(Task::ClassifyTokens, texts.into_iter().map(Text), options)
+    }
+
+    /// Like [`Self::classify_tokens`], without blocking a thread.
+    pub async fn classify_tokens_async(
+        &self,
+        texts: impl IntoIterator<Item: AsRef<str>>,
+        options: &CallOptions,
+    ) -> Result<Answers> {
+        self.run_async(Task::ClassifyTokens, texts.into_iter().map(Text), options).await
+    }
+
+    /// What it has served so far. Each text counts as a request, and each token as a row.
+    pub fn metrics(&self) -> Result<PipelineMetrics> {
+        self.pipeline.metrics()
+    }
+
+    /// Refuses new calls, waits until those that have begun are served, and closes.
+    pub fn finish(&self) -> Result<()> {
+        self.pipeline.finish()?;
+        self.engine.close();
+        Ok(())
+    }
+
+    /// Like [`Self::finish`], without blocking a thread.
+    pub async fn finish_async(&self) -> Result<()> {
+        self.pipeline.finish_async().await?;
+        self.engine.close();
+        Ok(())
+    }
+
+    /// Lets go of the model. Calls that wait get an error.
+    pub fn close(&self) {
+        if let Ok(engine) = self.engine.get() {
+            self.engine.close();
+            engine.close();
+        }
+    }
+}
+
+impl fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Encoder({:?}, {}{})", self.model, self.precision, self.engine.state())
+    }
+}

@@ -1,0 +1,98 @@
+//! The threads that tokenize. Every encoder shares them, and there is at most one for each core.
+
+use crate::base::report;
+use crate::error::{CudaError, Result};
+use once_cell::sync::Lazy;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// This many keep up with any GPU.
+const MOST_THREADS: usize = 16;
+const IDLE_LIFE: Duration = Duration::from_secs(10);
+/// How long one idle thread stays awake. Waking it would cost an event loop more than tokenizing a short text.
+const LOOKOUT: Duration = Duration::from_micros(100);
+
+type Task = Box<dyn FnOnce() + Send>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Urgency {
+    Normal,
+    /// The later parts of a long list, which other callers pass.
+    Background,
+}
+
+struct State {
+    normal: VecDeque<Task>,
+    background: VecDeque<Task>,
+    threads: usize,
+    has_lookout: bool,
+}
+
+static STATE: Mutex<State> =
+    Mutex::new(State { normal: VecDeque::new(), background: VecDeque::new(), threads: 0, has_lookout: false });
+static TASK_ADDED: Condvar = Condvar::new();
+/// The lookout watches this, so that it need not take the lock.
+static TASKS_EVER_ADDED: AtomicUsize = AtomicUsize::new(0);
+static THREAD_LIMIT: Lazy<usize> =
+    Lazy::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS)));
+
+pub(super) fn run(urgency: Urgency, task: impl FnOnce() + Send + 'static) -> Result<()> {
+    let task = Box::new(task);
+    let mut state = STATE.lock();
+    let is_seen = state.has_lookout && state.normal.is_empty() && state.background.is_empty();
+    if !is_seen && !TASK_ADDED.notify_one() && state.threads < *THREAD_LIMIT {
+        match std::thread::Builder::new().name("cushare-text".into()).spawn(work) {
+            Ok(_) => state.threads += 1,
+            Err(error) if state.threads == 0 => {
+                return Err(CudaError::OutOfMemory(format!("no thread could be started for tokenizing: {error}")));
+            }
+            Err(_) => {}
+        }
+    }
+    match urgency {
+        Urgency::Normal => state.normal.push_back(task),
+        Urgency::Background => state.background.push_back(task),
+    }
+    drop(state);
+    TASKS_EVER_ADDED.fetch_add(1, Relaxed);
+    Ok(())
+}
+
+fn look_out(state: &mut MutexGuard<State>) {
+    let seen = TASKS_EVER_ADDED.load(Relaxed);
+    state.has_lookout = true;
+    MutexGuard::unlocked(state, || {
+        let start = Instant::now();
+        while TASKS_EVER_ADDED.load(Relaxed) == seen && start.elapsed() < LOOKOUT {
+            std::thread::yield_now();
+        }
+    });
+    state.has_lookout = false;
+}
+
+fn work() {
+    let mut state = STATE.lock();
+    let mut has_just_worked = false;
+    loop {
+        if let Some(task) = state.normal.pop_front().or_else(|| state.background.pop_front()) {
+            MutexGuard::unlocked(&mut state, || {
+                if catch_unwind(AssertUnwindSafe(task)).is_err() {
+                    report::warn("a panic while tokenizing, so that call has failed".into());
+                }
+            });
+            has_just_worked = true;
+        } else if has_just_worked && !state.has_lookout {
+            look_out(&mut state);
+            has_just_worked = false;
+        } else {
+            let was_left_idle = TASK_ADDED.wait_for(&mut state, IDLE_LIFE).timed_out();
+            if was_left_idle && state.normal.is_empty() && state.background.is_empty() {
+                state.threads -= 1;
+                return;
+            }
+        }
+    }
+}

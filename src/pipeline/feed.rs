@@ -1,0 +1,55 @@
+//! A call whose requests are made ready, and queued, on other threads than its caller's.
+
+use super::call;
+use super::metrics::Arrival;
+use super::queue::{Admission, Start};
+use super::request::Request;
+use super::scheduler::{Pack, Scheduler};
+use super::serving::Pipeline;
+use super::waiting::{self, Receipt};
+use crate::base::process;
+use crate::error::Result;
+use std::sync::Arc;
+
+/// `finish` waits for it, and the lanes stay, until it is dropped.
+pub(crate) struct Feed(Arc<Scheduler>);
+
+impl Pipeline {
+    pub(crate) fn feed(&self) -> Result<Feed> {
+        let scheduler = self.scheduler.get()?;
+        waiting::check_entry(&scheduler)?;
+        scheduler.queue.admit_batch().map_err(|refusal| waiting::explain(&scheduler, refusal))?;
+        Ok(Feed(scheduler))
+    }
+
+    /// For a pipeline that has served only its own trials.
+    pub(crate) fn forget_metrics(&self) {
+        self.metrics.forget_runs();
+    }
+
+    /// Counts the error of a call that did not go through one of the pipeline's own methods.
+    pub(crate) fn count_error<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.metrics.count_error(outcome)
+    }
+}
+
+impl Feed {
+    /// Queues one request, and starts it if a lane is free. It never waits.
+    pub(crate) fn submit(&self, request: Request, admission: Admission) -> Result<Receipt<'static>> {
+        let scheduler = &self.0;
+        let job = call::make_job(scheduler, request, Arrival::now())?;
+        let start = Start::AfterBurst { full_pack: scheduler.options().max_packed_requests };
+        let start = if admission == Admission::Background { Start::AtOnce } else { start };
+        let (mut receipts, packs) = waiting::join(scheduler, [job], admission, start)?;
+        packs.into_iter().for_each(Pack::start_without_blocking);
+        Ok(receipts.remove(0).into_owned())
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        if !process::forked() {
+            self.0.queue.end_batch();
+        }
+    }
+}
