@@ -90,6 +90,15 @@ pub(super) struct Embeddings {
     pub(super) projection: Option<Linear>,
 }
 
+impl Embeddings {
+    /// The first token whose id or type is past the end of its table. The kernels must never be given one.
+    pub(super) fn find_without_row(&self, tokens: &[Token]) -> Option<Token> {
+        let ids = self.words.shape()[0];
+        let kinds = self.kinds.as_ref().map_or(usize::MAX, |table| table.shape()[0]);
+        tokens.iter().copied().find(|token| token.id as usize >= ids || usize::from(token.kind) >= kinds)
+    }
+}
+
 /// ```text
 /// x = attention_norm(x + attention_output(attention(query(x), key(x), value(x))))
 /// x = output_norm(x + down(activation(up(x))))

@@ -37,7 +37,7 @@ impl Sample {
             let second = (model.task == Task::Rerank).then_some(TEXTS[0]);
             let mut tokens = Vec::new();
             let fit = model.tokenizer.encode("", text, second, model.max_tokens, true, &mut tokens)?;
-            if fit == Fit::TooLong || tokens.is_empty() {
+            if fit == Fit::TooLong || tokens.is_empty() || network.embeddings.find_without_row(&tokens).is_some() {
                 continue;
             }
             network.embeddings.numbering.apply(&mut tokens);

@@ -27,10 +27,6 @@ impl WeightsFile {
         Ok(Arc::new(Self { path: path.into(), file, size, modified }))
     }
 
-    pub(super) fn path(&self) -> &Utf8Path {
-        &self.path
-    }
-
     pub(super) fn size(&self) -> u64 {
         self.size
     }

@@ -3,7 +3,7 @@
 use super::answers::Answers;
 use super::cpu::normalize;
 use super::engine::Engine;
-use super::network::Step;
+use super::network::{Step, Token};
 use super::options::{CallOptions, Task};
 use super::text::Fit;
 use super::texts::{Item, Tokenized};
@@ -108,6 +108,12 @@ impl Treatment {
             let length = own.len();
             if length == 0 {
                 bail!(InvalidArgument, "{noun} {place} has no tokens, and this model's tokenizer adds none of its own");
+            }
+            if let Some(Token { id, kind, .. }) = model.network.embeddings.find_without_row(own) {
+                bail!(
+                    InvalidArgument,
+                    "{noun} {place} has the token {id} of type {kind}, for which the model's weights have no row"
+                );
             }
             model.network.embeddings.numbering.apply(own);
             for token in own.iter_mut().take(self.unpooled_tokens) {

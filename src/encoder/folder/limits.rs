@@ -1,4 +1,6 @@
-//! Keeps every index that the tokenizer can give within the network's tables. The kernels do not check them.
+//! Checks that the tokenizer and the limit on a text fit the network's tables.
+//!
+//! Some published tokenizers have added tokens that the weights lack. That is an error only for a text that has one.
 
 use crate::encoder::network::{Embeddings, Numbering};
 use crate::encoder::options::Task;
@@ -11,7 +13,7 @@ pub(super) fn check_tables(model: &str, embeddings: &Embeddings, tokenizer: &Tok
         bail!(InvalidArgument, "the tokenizer of {model} has {ids} ids, but its weights have rows for only {rows}");
     }
     if let Some(table) = &embeddings.kinds
-        && matches!(task, Task::Rerank | Task::Classify)
+        && task == Task::Rerank
     {
         let (kinds, rows) = (tokenizer.kind_count(), table.shape()[0]);
         if kinds > rows {

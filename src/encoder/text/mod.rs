@@ -63,7 +63,7 @@ impl Tokenizer {
         let special_ids = built.special_tokens.iter().filter_map(|token| built.pipeline.token_to_id(token)).collect();
         let templates = [&built.single, &built.pair];
         let framing = templates.iter().flat_map(|each| each.prefix.iter().chain(&each.infix).chain(&each.suffix));
-        let highest_id = built.pipeline.get_vocab(true).map(|(_, id)| id).chain(framing.map(|(id, _)| id.id())).max();
+        let highest_id = built.pipeline.get_vocab(false).map(|(_, id)| id).chain(framing.map(|(id, _)| id.id())).max();
         Ok(Self {
             splitter: Splitter::new(built.pipeline, config.flag("split_special_tokens")?.unwrap_or(false)),
             single: built.single,
@@ -81,7 +81,7 @@ impl Tokenizer {
         self.model_max_length
     }
 
-    /// The highest id, plus 1. Some published tokenizers have added tokens for which their network has no row.
+    /// The highest id that any text may get, plus 1. An added token, which a text must spell out, can be higher.
     pub(super) fn id_count(&self) -> usize {
         self.id_count
     }
