@@ -9,6 +9,8 @@ use tokenizers::pipeline::{Model, Normalizer, PreTokenizer};
 
 /// The most characters in a word. Every published vocabulary has this limit.
 const LONGEST_WORD: usize = 100;
+/// The most bytes in a piece that fits a `u64`.
+const SHORT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
@@ -22,20 +24,44 @@ enum Class {
 /// Some of a vocabulary's pieces.
 #[derive(Default)]
 struct Pieces {
-    ids: FxHashMap<Box<[u8]>, u32>,
+    /// A short piece is its own key, padded with zeros, so that finding it follows no pointer.
+    short: FxHashMap<u64, u32>,
+    long: FxHashMap<Box<[u8]>, u32>,
     longest: usize,
 }
 
 impl Pieces {
-    fn insert(&mut self, piece: &str, id: u32) {
-        self.ids.insert(piece.as_bytes().into(), id);
+    fn insert(&mut self, piece: &[u8], id: u32) {
+        if piece.len() <= SHORT {
+            self.short.insert(pack(piece), id);
+        } else {
+            self.long.insert(piece.into(), id);
+        }
         self.longest = self.longest.max(piece.len());
     }
 
     /// The id and the length of the longest piece that begins `word`.
     fn longest_prefix(&self, word: &[u8]) -> Option<(u32, usize)> {
-        (1..=word.len().min(self.longest)).rev().find_map(|length| Some((*self.ids.get(&word[..length])?, length)))
+        for length in (SHORT + 1..=word.len().min(self.longest)).rev() {
+            if let Some(&id) = self.long.get(&word[..length]) {
+                return Some((id, length));
+            }
+        }
+        let start = &word[..word.len().min(SHORT)];
+        let mut key = pack(start);
+        for length in (1..=start.len()).rev() {
+            if let Some(&id) = self.short.get(&key) {
+                return Some((id, length));
+            }
+            key >>= 8;
+        }
+        None
     }
+}
+
+/// The last byte is the lowest.
+fn pack(piece: &[u8]) -> u64 {
+    piece.iter().fold(0, |key, &byte| key << 8 | u64::from(byte))
 }
 
 pub(super) struct AsciiWordPiece {
@@ -79,10 +105,10 @@ impl AsciiWordPiece {
         }
 
         let (mut first_pieces, mut later_pieces) = (Pieces::default(), Pieces::default());
-        for (piece, id) in model.vocab().filter(|(piece, _)| piece.is_ascii()) {
-            first_pieces.insert(piece, id);
+        for (piece, id) in model.vocab().filter(|(piece, _)| piece.bytes().all(|byte| byte.is_ascii_graphic())) {
+            first_pieces.insert(piece.as_bytes(), id);
             if let Some(rest) = piece.strip_prefix(model.continuing_subword_prefix()) {
-                later_pieces.insert(rest, id);
+                later_pieces.insert(rest.as_bytes(), id);
             }
         }
         let (_, unknown) = model.vocab().find(|&(piece, _)| Some(piece) == model.unk_token())?;

@@ -110,9 +110,9 @@ fn build_word_piece(config: &Config) -> Result<Built> {
     };
     let normalizer = BertNormalizer::new(
         true,
-        config.flag("tokenize_chinese_chars")?.unwrap_or(true),
-        config.flag("strip_accents")?,
-        config.flag("do_lower_case")?.unwrap_or(true),
+        config.get("tokenize_chinese_chars")?.unwrap_or(true),
+        config.get("strip_accents")?,
+        config.get("do_lower_case")?.unwrap_or(true),
     );
     let unknown = config.token("unk_token")?;
     assemble(config, source, saved, |model: WordPieceModel, added| {
@@ -147,7 +147,7 @@ fn build_byte_pairs(config: &Config) -> Result<Built> {
             ("merges.txt", Saved { model: BytePairModel { vocab, merges }, ..Saved::default() })
         }
     };
-    let adds_space = config.flag("add_prefix_space")?.unwrap_or(false);
+    let adds_space = config.get("add_prefix_space")?.unwrap_or(false);
     assemble(config, source, saved, |model: BytePairModel, added| {
         check_ids(model.vocab.values().map(|&id| id.into()))?;
         let mut settings = BpeConfig::default();
@@ -179,7 +179,7 @@ fn build_unigram(config: &Config) -> Result<Built> {
     let is_precompiled = |step: &&Value| step["type"] == "Precompiled";
     let precompiled = normalizers(&saved.normalizer).iter().find(is_precompiled);
     let character_map = precompiled.and_then(|step| step["precompiled_charsmap"].as_str()).map(str::to_owned);
-    let adds_space = config.flag("add_prefix_space")?.unwrap_or(true);
+    let adds_space = config.get("add_prefix_space")?.unwrap_or(true);
     let unknown = config.token("unk_token")?;
     assemble(config, TOKENIZER_JSON, saved, |model, added| {
         let mut normalizer = None;

@@ -167,10 +167,6 @@ impl<'a> Config<'a> {
         Option::deserialize(value).map_err(|error| self.unusable("tokenizer_config.json", format!("`{key}`: {error}")))
     }
 
-    pub(super) fn flag(&self, key: &str) -> Result<Option<bool>> {
-        self.get(key)
-    }
-
     pub(super) fn model_max_length(&self) -> Result<Option<usize>> {
         let key = if self.values.contains_key("model_max_length") { "model_max_length" } else { "max_len" };
         Ok(self.get::<f64>(key)?.filter(|length| (1.0..NO_LIMIT).contains(length)).map(|length| length as usize))

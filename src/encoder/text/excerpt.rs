@@ -170,3 +170,22 @@ impl Excerpt<'_> {
         self.side.skip(unread, |letter| is_idle.get(letter as usize) == Some(&true))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encoder::text::tests::{Folder, families};
+
+    #[test]
+    fn the_excerpt_of_a_huge_text_stays_small() {
+        for tokenizer in families().iter().map(Folder::open) {
+            for (unit, side) in [("tea ", Side::Right), ("a", Side::Left), (" ", Side::Right), ("\u{44f}", Side::Right)]
+            {
+                let splitter = &tokenizer.splitter;
+                let mut excerpt = Excerpt { splitter, side, text: String::new(), ids: Vec::new(), idle: Vec::new() };
+                excerpt.grow(&unit.repeat(3_000_000), 200, 1200).unwrap();
+                assert!(excerpt.text.len() < 3 * PERIOD, "{} bytes of {unit:?}", excerpt.text.len());
+            }
+        }
+    }
+}

@@ -64,8 +64,11 @@ impl Tokenizer {
         let templates = [&built.single, &built.pair];
         let framing = templates.iter().flat_map(|each| each.prefix.iter().chain(&each.infix).chain(&each.suffix));
         let highest_id = built.pipeline.get_vocab(false).map(|(_, id)| id).chain(framing.map(|(id, _)| id.id())).max();
+        let splitter = Splitter::new(built.pipeline, config.get("split_special_tokens")?.unwrap_or(false));
+        // The library makes its working memory on first use, which no caller should wait for.
+        splitter.split_by_library("a", &mut Vec::new())?;
         Ok(Self {
-            splitter: Splitter::new(built.pipeline, config.flag("split_special_tokens")?.unwrap_or(false)),
+            splitter,
             single: built.single,
             pair: built.pair,
             has_kinds: config.gives_token_types()?,
