@@ -35,7 +35,10 @@ impl Engine {
             Some(context) => context.shared.get().map(Context::of),
             None => Context::primary(0),
         };
-        let read_model = || folder::describe(&Files::open(name, options.revision.as_deref())?, &options);
+        let read_model = || {
+            let files = Files::open(name, options.revision.as_deref())?;
+            folder::describe(&files, &options).map_err(|error| files.explain(error))
+        };
         let (model, context) = threads::both(read_model, open_context)?;
         let name = format!("the model {name:?}");
         let backend = Backend::of(&context)?;

@@ -68,9 +68,11 @@ impl Client {
         if let Some(value) = &mut authorization {
             value.set_sensitive(true);
         }
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but aws-lc, which has it, is slow to build")]
+        let cryptography = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(cryptography)
             .build();
         let agent = Agent::config_builder()
             .tls_config(tls)

@@ -2,7 +2,8 @@
 
 use super::{ascii::AsciiWordPiece, without_panic};
 use crate::error::{CudaError, Result, bail};
-use tokenizers::{EncodeOptions, pipeline::Model};
+use tokenizers::pipeline::{Model, Normalize, NormalizerChain};
+use tokenizers::{EncodeOptions, vocab::AddedToken};
 
 /// `tokenizers` keeps places in 32 bits, and normalising can make a text many times longer.
 const MOST_BYTES: usize = 1 << 28;
@@ -20,7 +21,7 @@ impl Splitter {
     pub(super) fn new(pipeline: tokenizers::Tokenizer, splits_special_tokens: bool) -> Self {
         let options = EncodeOptions::no_specials().without_padding().without_truncation();
         let added = pipeline.get_added_vocabulary().get_added_tokens_decoder();
-        let added_tokens: Vec<String> = added.map(|(_, token)| token.content).collect();
+        let added_tokens: Vec<String> = added.map(|(_, token)| as_looked_for(&pipeline, token)).collect();
         let ascii = AsciiWordPiece::new(&pipeline, &added_tokens);
         Self { pipeline, options: options.with_encode_special_tokens(splits_special_tokens), ascii, added_tokens }
     }
@@ -52,5 +53,12 @@ impl Splitter {
 
     pub(super) fn added_tokens(&self) -> &[String] {
         &self.added_tokens
+    }
+}
+
+fn as_looked_for(pipeline: &tokenizers::Tokenizer, token: AddedToken) -> String {
+    match NormalizerChain(pipeline.get_normalizers()).normalize(&token.content) {
+        Ok(normalized) if token.normalized => normalized.into_owned(),
+        _ => token.content,
     }
 }
