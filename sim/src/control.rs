@@ -52,7 +52,12 @@ extern "C" fn cusimCallCount(name: Ptr<u8>, count: Ptr<u64>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cusimSetDeviceMemory(device: i32, bytes: u64) -> Code {
-    control(|sim| sim.device(device).map(|device| sim.devices[device].capacity = bytes as usize))
+    // It may come before `cuInit` has settled which devices are visible.
+    control(|sim| {
+        let device = usize::try_from(device).ok().and_then(|index| sim.devices.get_mut(index));
+        device.ok_or(crate::codes::INVALID_DEVICE)?.capacity = bytes as usize;
+        Ok(())
+    })
 }
 
 /// Stops a stream before its next operation, or with 0 lets it go on.

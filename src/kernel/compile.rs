@@ -2,7 +2,7 @@
 
 use super::image::{self, Image};
 use super::includes::Includes;
-use super::{cache, headers, target, text};
+use super::{cache, headers, host_code, target, text};
 use crate::base::folders;
 use crate::context::describe_device;
 use crate::driver;
@@ -50,7 +50,7 @@ impl Source {
     fn run(&self, instance: Option<&str>) -> Result<Arc<Compiled>> {
         let nvrtc = Nvrtc::get()?;
         target::check_driver(nvrtc, driver::load()?)?;
-        let mut options = self.options.clone();
+        let mut options = [headers::platform_macros(), self.options.clone()].concat();
         if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
             let architecture = target::target_architecture(nvrtc, &describe_device(self.device)?)?;
             options.push(format!("--gpu-architecture={architecture}"));
@@ -117,6 +117,7 @@ fn compile_leniently(nvrtc: &Nvrtc, program: Program) -> Result<Arc<Compiled>> {
         Err(CudaError::Compile(second_log)) if log.contains("host functions are not allowed") => second_log,
         Err(_) => log,
     };
+    let log = host_code::explain(log, program.name, program.source);
     Err(CudaError::Compile(headers::with_remedy(log, nvrtc.version)))
 }
 

@@ -56,7 +56,7 @@ const C_HEADERS: &str = "assert.h float.h inttypes.h limits.h math.h stdbool.h s
                          cstring ctime";
 
 /// What only a host can use. They are empty, for the sources that include one and use nothing of it.
-const HOST_HEADERS: &str = "iostream string vector";
+const HOST_HEADERS: &str = "iostream string vector unistd.h sys/time.h sys/types.h pthread.h";
 
 /// C++'s headers that libcu++ has under `cuda::std`.
 const CPP_HEADERS: [(&str, &str); 4] = [
@@ -107,10 +107,27 @@ pub(super) fn supplied() -> Vec<(&'static str, &'static str)> {
 pub(super) fn write_supplied() -> io::Result<TempDir> {
     let folder = tempfile::tempdir()?;
     fs::create_dir(folder.path().join("cub"))?;
+    fs::create_dir(folder.path().join("sys"))?;
     for (name, text) in supplied() {
         fs::write(folder.path().join(name), text)?;
     }
     Ok(folder)
+}
+
+/// What nvcc's host compiler defines of the platform, and NVRTC leaves out. The processor and the compiler stay
+/// unnamed, since a source that knew them would reach for their intrinsics.
+pub(super) fn platform_macros() -> Vec<String> {
+    let platform = ["__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "_LP64"].map(|name| (name, 1));
+    let layout = [
+        ("__CHAR_BIT__", 8),
+        ("__SIZEOF_INT__", 4),
+        ("__SIZEOF_LONG__", 8),
+        ("__SIZEOF_POINTER__", 8),
+        ("__ORDER_LITTLE_ENDIAN__", 1234),
+        ("__ORDER_BIG_ENDIAN__", 4321),
+        ("__BYTE_ORDER__", 1234),
+    ];
+    platform.iter().chain(&layout).map(|(name, value)| format!("--define-macro={name}={value}")).collect()
 }
 
 /// nvcc includes much of the C library unasked, and lets a source have functions for the host.

@@ -1,12 +1,13 @@
 //! A module in the driver.
 
+use super::host_code::NO_DYNAMIC_PARALLELISM;
 use super::image::Image;
 use super::outline::Outline;
 use crate::base::stats::{Count, Counter};
 use crate::context::{Core, reclaim::JobKind};
 use crate::driver::kernel::{RawFunction, RawModule};
 use crate::driver::{Failure, code};
-use crate::error::{CudaError, Result};
+use crate::error::{CudaError, Result, bail};
 use std::{ffi::CString, sync::Arc};
 
 /// Kernels, variables and graphs keep it loaded.
@@ -34,8 +35,14 @@ impl Loaded {
     fn new(core: &Arc<Core>, image: &Image, name: &str) -> Result<Self> {
         let _active = core.activate()?;
         // SAFETY: an `Image` is text that ends in NUL, or a binary whose headers and sections all lie within it.
-        let raw =
-            unsafe { RawModule::load(image.bytes()) }.map_err(|(failure, log)| load_error(failure, &log, name))?;
+        let raw = match unsafe { RawModule::load(image.bytes()) } {
+            Ok(raw) => raw,
+            // Such code needs NVIDIA's device runtime linked in.
+            Err((failure, _)) if image.ptx.as_ref().is_some_and(|ptx| ptx.contains("__cudaCDP2Launch")) => {
+                bail!(Compile, "{name} {NO_DYNAMIC_PARALLELISM} ({})", failure.describe())
+            }
+            Err((failure, log)) => return Err(load_error(failure, &log, name)),
+        };
         Ok(Self { core: core.clone(), raw, outline: image.ptx.as_deref().map(Outline::read), count: None })
     }
 
@@ -64,7 +71,9 @@ fn look_up<T>(symbol: &str, ask: impl FnOnce(&CString) -> Result<T, Failure>) ->
     match ask(&symbol) {
         // A kernel's name is an invalid value for a variable's.
         Err(Failure { code: code::NOT_FOUND | code::INVALID_VALUE, .. }) => Ok(None),
-        found => Ok(Some(found?)),
+        // A driver may put off loading a kernel until it is asked for, and the simulator refuses one only then.
+        Err(failure) => Err(load_error(failure, "", &symbol.to_string_lossy())),
+        Ok(found) => Ok(Some(found)),
     }
 }
 

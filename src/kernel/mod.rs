@@ -4,6 +4,7 @@ mod args;
 mod cache;
 mod compile;
 mod headers;
+mod host_code;
 mod image;
 mod includes;
 mod launch;

@@ -6,7 +6,8 @@ __device__ unsigned shared_address(const void* pointer) { return __cvta_generic_
 
 // Copies 8 halves, or fills with zeros.
 __device__ void copy_async(half* to, const half* from, bool is_inside) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(is_inside ? 16 : 0));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(is_inside ? 16 : 0));
 }
 
 extern "C" __global__ void product(const half* a, const half* b, float* c, int depth) {
@@ -32,12 +33,14 @@ extern "C" __global__ void product(const half* a, const half* b, float* c, int d
                      : "=r"(y[0]), "=r"(y[1]), "=r"(y[2]), "=r"(y[3])
                      : "r"(shared_address(&right[stage][lane % 16][lane / 16 * 8])) : "memory");
         for (int n = 0; n < 2; n++)
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                 : "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
                 : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[2 * n]), "r"(y[2 * n + 1]));
         __syncthreads();
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
     for (int n = 0; n < 2; n++)
-        for (int i = 0; i < 4; i++) c[(warp * 16 + lane / 4 + i / 2 * 8) * 16 + n * 8 + lane % 4 * 2 + i % 2] = sums[n][i];
+        for (int i = 0; i < 4; i++)
+            c[(warp * 16 + lane / 4 + i / 2 * 8) * 16 + n * 8 + lane % 4 * 2 + i % 2] = sums[n][i];
 }

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-import cushare
 import driver
 from support import HERE, python
 
@@ -35,9 +34,3 @@ def test_a_function_that_is_refused_is_named():
     program = "import driver; assert driver.attempt('cuTexObjectCreate', 0, 0, 0, 0) == 801"
     done = python("-c", program)
     assert done.returncode == 0 and "does not support cuTexObjectCreate" in done.stderr
-
-
-@pytest.mark.simulator
-def test_a_texture_fetch_is_named(ctx):
-    with pytest.raises(cushare.CompileError, match="tex"):
-        ctx.compile("__global__ void k(float* out, cudaTextureObject_t t) { *out = tex2D<float>(t, 0, 0); }")

@@ -42,6 +42,54 @@ def test_a_copy_lands_only_at_the_wait_for_its_group(ctx):
     same(run(ctx, body, np.int32([1, 10, 100]), ints(5), threads=1), [0, 0, 1, 11, 111])
 
 
+LIBRARY_COPIES = {
+    "cooperative groups": "cg::memcpy_async(block, tile, in + 64 * round, SIZE); cg::wait(block);",
+    "barrier": "cuda::memcpy_async(block, tile, in + 64 * round, SIZE, barrier); barrier.arrive_and_wait();",
+    "pipeline": """pipeline.producer_acquire(); cuda::memcpy_async(block, tile, in + 64 * round, SIZE, pipeline);
+                   pipeline.producer_commit(); pipeline.consumer_wait(); pipeline.consumer_release();""",
+}
+
+
+@pytest.mark.parametrize("alignment", [4, 16])
+@pytest.mark.parametrize("copy", LIBRARY_COPIES.values(), ids=LIBRARY_COPIES)
+def test_the_libraries_asynchronous_copies(ctx, copy, alignment):
+    body = f"""namespace cg = cooperative_groups;
+        #define SIZE cuda::aligned_size_t<{alignment}>(256)
+        __shared__ __align__(16) unsigned tile[64];
+        __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+        __shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state;
+        auto block = cg::this_thread_block();
+        if (t == 0) init(&barrier, 64);
+        auto pipeline = cuda::make_pipeline(block, &state);
+        for (int round = 0; round < 5; round++) {{
+            block.sync();
+            {copy}
+            out[64 * round + t] = tile[63 - t];
+        }}"""
+    headers = ["cooperative_groups.h", "cooperative_groups/memcpy_async.h", "cuda/barrier", "cuda/pipeline"]
+    got = run(ctx, body, ints(320), ints(320), threads=64, headers=headers)
+    same(got, ints(320).reshape(5, 64)[:, ::-1].ravel())
+
+
+@pytest.mark.simulator
+def test_a_bulk_copy_lands_only_when_its_barrier_is_tested(ctx):
+    body = """__shared__ uint4 tile; __shared__ unsigned long long barrier;
+        unsigned is_chosen;
+        asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_chosen));
+        if (!is_chosen) return;
+        atomicAdd(out + 5, 1);
+        tile.x = 0;
+        asm volatile("mbarrier.init.shared.b64 [%1], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%1], 16;"
+                     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], 16, [%1];"
+                     :: SHARED(&tile), SHARED(&barrier), "l"(in) : "memory");
+        out[4] = tile.x;
+        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%1], 0; @!p bra again; }"
+                     "cp.async.bulk.global.shared::cta.bulk_group [%2], [%0], 16;"
+                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                     :: SHARED(&tile), SHARED(&barrier), "l"(out) : "memory");"""
+    same(run(ctx, body, ints(4, 7), ints(6)), [7, 8, 9, 10, 0, 1])
+
+
 def test_named_barriers_hand_tiles_from_a_producer_to_a_consumer(ctx):
     body = """__shared__ unsigned tile[32];
         for (int round = 0; round < 4; round++) {

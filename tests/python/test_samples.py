@@ -1,10 +1,7 @@
 """Kernels in the styles of the public sample sets, each loaded from its file with no option."""
 
 import numpy as np
-import pytest
 
-import cushare
-import driver
 from support import ROOT, ints, same, values
 
 SAMPLES = ROOT / "tests/kernels/samples"
@@ -107,11 +104,7 @@ def test_complex_numbers(ctx):
     same(read(buffer, data), data * (2 - 1j))
 
 
-def test_tensor_cores_run_or_are_refused_by_name(ctx):
-    if driver.SIMULATED:
-        with pytest.raises(cushare.CompileError, match="wmma"):
-            ctx.load(SAMPLES / "tensor_cores.cu")
-        return
+def test_tensor_cores(ctx):
     a, b = floats(2, 16, 16)
     out = ctx.alloc(a.nbytes)
     halves = [ctx.upload(matrix.astype(np.float16)) for matrix in (a, b)]

@@ -82,6 +82,75 @@ def test_the_users_own_standard_header_comes_first(ctx, tmp_path):
     assert evaluate(ctx, "#include <math.h>", "M_PI", [f"-I{tmp_path}"]) == 4
 
 
+def test_the_platform_is_named_as_under_nvcc(ctx):
+    prelude = """
+        #if !defined(__linux__) || !defined(__unix__) || __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+        #error unknown platform
+        #endif
+        #include <unistd.h>
+        #include <sys/time.h>"""
+    assert evaluate(ctx, prelude, "__SIZEOF_POINTER__ == sizeof(void*)") == 1
+
+
+def advice_for(ctx, source, options=()):
+    """What an error says before the compiler's own log."""
+    with pytest.raises(cushare.CompileError) as raised:
+        ctx.compile(source, options).kernel("k")
+    return str(raised.value).partition("source.cu did not compile")[0]
+
+
+def test_host_code_is_listed_and_the_source_works_once_that_is_cut(ctx):
+    source = (HERE.parent / "kernels/whole_program.cu").read_text()
+    heading, *listed = advice_for(ctx, source).splitlines()
+    assert "has host code" in heading and "#ifndef __CUDACC_RTC__" in heading
+    assert [line.strip() for line in listed] == [
+        "line 2: the header chrono",
+        "line 4: the header thrust/device_vector.h",
+        "lines 14 to 17: `Timer`",
+        "lines 19 to 21: `fill_randomly`",
+        "lines 24 to 27: `launch`",
+        "lines 30 to 34: `main`",
+    ]
+    cut = {2, 4, *range(14, 18), *range(19, 22), *range(24, 28), *range(30, 35)}
+    rest = "".join(line for number, line in enumerate(source.splitlines(True), 1) if number not in cut)
+    assert result_of(ctx, ctx.compile(rest).kernel("k")) == 42
+
+
+@pytest.mark.parametrize(
+    ("host_code", "name"),
+    [
+        ("void run() { k<<<1, 1>>>(); }", "`run`"),
+        ('extern "C" { int run() { return cudaDeviceSynchronize(); } }', "`run`"),
+        ("__host__ void run() {}", "`run`"),
+        ("int main() { std::cout << 1; }", "`main`"),
+        ("#include <torch/extension.h>", "the header torch/extension.h"),
+    ],
+)
+def test_each_kind_of_host_code_is_named(ctx, host_code, name):
+    advice = advice_for(ctx, f"__global__ void k() {{}}\n{host_code}")
+    assert advice.endswith(f":\n  line 2: {name}\n") and "dynamic parallelism" not in advice
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "__global__ void k() { oops(); }\nint main() {}",
+        "int helper() { return oops; }\n__global__ void k() { helper(); }",
+        "#define KERNEL __global__\nKERNEL void k() { oops(); }",
+        "__global__ void k() { 'é\\é /* \"",
+    ],
+)
+def test_a_fault_in_device_code_is_not_blamed_on_host_code(ctx, source):
+    assert advice_for(ctx, source) == ""
+
+
+@pytest.mark.parametrize("options", [[], ["-rdc=true"]])
+@pytest.mark.parametrize("prelude", ["", "#include <cuda_runtime.h>\n"])
+def test_a_launch_from_a_kernel_is_named(ctx, prelude, options):
+    source = prelude + "__global__ void child() {}\n__global__ void k() { child<<<1, 1>>>(); }"
+    assert "dynamic parallelism" in advice_for(ctx, source, options)
+
+
 def test_an_error_is_that_of_the_source_as_written(ctx):
     with pytest.raises(cushare.CompileError, match=r"source\.cu\(2\).*undeclared"):
         ctx.compile("#include <stdio.h>\n__global__ void k() { undeclared(); }")

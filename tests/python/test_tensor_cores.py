@@ -29,6 +29,18 @@ A_AND_B = {
     ),
 }
 BITS = {"b1": 1, "s4": 4, "u4": 4, "s8": 8, "u8": 8, "e4m3": 8, "e5m2": 8, "f16": 16, "bf16": 16, "f64": 64}
+WMMA_SHAPES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
+CPP_TYPES = {
+    "b1": "experimental::precision::b1",
+    "s4": "experimental::precision::s4",
+    "s8": "signed char",
+    "s32": "int",
+    "f16": "half",
+    "bf16": "__nv_bfloat16",
+    "tf32": "precision::tf32",
+    "f32": "float",
+    "f64": "double",
+}
 
 
 def small(kind, *shape):
@@ -68,7 +80,8 @@ def check_mma(ctx, opcode, types, fragments, suffix=""):
     for index, (kind, packed) in enumerate(zip(types, fragments, strict=False)):
         letter, name, size = {"f32": ("f", "float", 1), "f64": ("d", "double", 2)}.get(kind, ("r", "unsigned", 1))
         count = packed.shape[1] // size
-        vectors.append("{" + ",".join(f"%{len(constraints) + i}" for i in range(count)) + "}")
+        registers = ",".join(f"%{len(constraints) + i}" for i in range(count))
+        vectors.append(registers if kind == "metadata" else "{" + registers + "}")
         start = f"in + t * {data.shape[1]} + {used}" if index else f"out + t * {packed.shape[1]}"
         constraints += [f'"{"" if index else "="}{letter}"((({name}*)({start}))[{i}])' for i in range(count)]
         if index:
@@ -100,6 +113,34 @@ def test_each_shape_and_type_of_mma(ctx, m, k, types):
     places = [SUMS, *A_AND_B[max(1, 32 // BITS.get(kinds[1], 32))], SUMS]
     fragments = [fragment(*each) for each in zip(kinds, [d, a, b, c], places, strict=False)]
     check_mma(ctx, f"mma.sync.aligned.m{m}n8k{k}.row.col.{types}", kinds, fragments)
+
+
+@pytest.mark.parametrize(
+    ("k", "kind", "selector"),
+    [(16, "f16", 3), (32, "bf16", 1), (8, "tf32", 2), (16, "tf32", 0), (32, "s8", 1), (64, "s8", 0), (128, "s4", 0)],
+)
+def test_a_sparse_mma_follows_its_metadata(ctx, k, kind, selector):
+    per_register, width = 32 // BITS.get(kind, 32), {"tf32": 2, "s4": 8}.get(kind, 4)
+    total, chunks = "s32" if kind[0] == "s" else "f32", k // width
+    choices = [0b0100, 0b1110] if kind == "tf32" else [0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b1110]
+    fields = np.random.default_rng(k).choice(choices, (16, chunks))
+    stored, b, c = small(kind, 16, k // 2), small(kind, k, 8), small(total, 16, 8)
+    a, metadata = np.zeros((16, k), int), np.zeros((32, 1), "u4")
+    for (row, chunk), field in np.ndenumerate(fields):
+        kept = [column for column in range(width) if column * 4 // width in (field & 3, field >> 2)]
+        a[row, chunk * width + np.array(kept)] = stored[row].reshape(chunks, -1)[chunk]
+        lower = row // 8
+        lane, place = (chunk // 4, 4 * lower + chunk % 4) if per_register < 4 else (chunk // 8 * 2 + lower, chunk % 8)
+        metadata[row % 8 * 4 + selector * chunks // 4 + lane] |= np.uint32(field << 4 * place)
+
+    def in_b(g, t, i):
+        return (i // per_register * 4 + t) * per_register + i % per_register, g
+
+    kinds = [total, kind, kind, total]
+    places = [SUMS, A_AND_B[per_register][0], in_b, SUMS]
+    fragments = [fragment(*each) for each in zip(kinds, [a @ b + c, stored, b, c], places, strict=True)]
+    opcode = f"mma.sp::ordered_metadata.sync.aligned.m16n8k{k}.row.col.{'.'.join(kinds)}"
+    check_mma(ctx, opcode, [*kinds, "metadata"], [*fragments, metadata], f", {selector}")
 
 
 @pytest.mark.parametrize(("modifier", "total"), [("", -(2**31) + 15), (".satfinite", 2**31 - 1)])
@@ -158,6 +199,68 @@ def test_movmatrix_transposes(ctx):
     matrix = np.arange(64, dtype="u2").reshape(8, 8)
     body = 'asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(out[t]) : "r"(in[t]));'
     same(run(ctx, body, matrix, matrix), matrix.T)
+
+
+@pytest.mark.parametrize("layouts", [("row", "col", "row"), ("col", "row", "col")], ids="-".join)
+@pytest.mark.parametrize(
+    ("shape", "kind", "total"),
+    [
+        *[(shape, kind, total) for shape in WMMA_SHAPES for kind, total in [("f16", "f32"), ("s8", "s32")]],
+        ((16, 16, 16), "f16", "f16"),
+        ((32, 8, 16), "bf16", "f32"),
+        ((16, 16, 8), "tf32", "f32"),
+        ((8, 8, 4), "f64", "f64"),
+    ],
+    ids=str,
+)
+def test_wmma_on_matrices_with_padded_lines(ctx, shape, kind, total, layouts):
+    check_wmma(ctx, shape, kind, total, layouts)
+
+
+@pytest.mark.parametrize(("depth", "kind"), [(32, "s4"), (128, "b1")])
+def test_wmma_on_elements_smaller_than_a_byte(ctx, depth, kind):
+    check_wmma(ctx, (8, 8, depth), kind, "s32", ("row", "col", "row"))
+
+
+def check_wmma(ctx, shape, kind, total, layouts):
+    def stored(kind, matrix, layout):
+        lines = matrix if layout == "row" else matrix.T
+        return words(kind, np.pad(lines, [(0, 0), (0, 256 - lines.shape[1])])).ravel()
+
+    m, n, k = shape
+    a, b, c = small(kind, m, k), small(kind, k, n), small(total, m, n)
+    d = c + ((a[:, :, None] ^ b).sum(1) if kind == "b1" else a @ b)
+    inputs = [stored(*each) for each in zip([kind, kind, total], [a, b, c], layouts, strict=True)]
+    pointer = {"tf32": "float", "s4": "void", "b1": "void"}.get(kind, CPP_TYPES[kind])
+    body = f"""using namespace nvcuda::wmma;
+        fragment<matrix_a, {m}, {n}, {k}, {CPP_TYPES[kind]}, {layouts[0]}_major> a;
+        fragment<matrix_b, {m}, {n}, {k}, {CPP_TYPES[kind]}, {layouts[1]}_major> b;
+        fragment<accumulator, {m}, {n}, {k}, {CPP_TYPES[total]}> c;
+        load_matrix_sync(a, ({pointer}*)in, 256);
+        load_matrix_sync(b, ({pointer}*)(in + {inputs[0].size}), 256);
+        load_matrix_sync(c, ({CPP_TYPES[total]}*)(in + {inputs[0].size + inputs[1].size}), 256, mem_{layouts[2]}_major);
+        {"bmma_sync" if kind == "b1" else "mma_sync"}(c, a, b, c);
+        for (int i = 0; i < c.num_elements; i++) c.x[i] += c.x[i];
+        store_matrix_sync(({CPP_TYPES[total]}*)out, c, 256, mem_{layouts[2]}_major);"""
+    expected = stored(total, 2 * d, layouts[2])
+    same(run(ctx, body, np.concatenate(inputs), expected, headers=["cuda_bf16.h", "mma.h"]), expected)
+
+
+def test_rounding_to_tf32_takes_ties_away_from_zero(ctx):
+    step = 2.0**-10
+    data = np.float32([1, 1 + step / 4, 1 + step / 2, -1 - step / 2, np.inf])
+    body = 'asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(out[t]) : "f"(((float*)in)[t]));'
+    same(run(ctx, body, data, data, threads=5), [1, 1, 1 + step, -1 - step, np.inf])
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("e4m3", [1.25, -288, 448, -448, 2**-9, np.nan]), ("e5m2", [1.25, -320, 57344, -57344, 2**-9, np.nan])],
+)
+def test_eight_bit_floats_round_and_saturate(ctx, kind, expected):
+    data = np.float32([1.3, -300, 1e6, -np.inf, 0.002, np.nan])
+    body = f"((float2*)out)[t] = float2(__nv_fp8x2_{kind}(((float2*)in)[t]));"
+    same(run(ctx, body, data, data, threads=3, headers=["cuda_fp8.h"]), expected)
 
 
 @pytest.mark.parametrize("depth", [8, 16, 72])

@@ -88,7 +88,9 @@ exports!(
         if let Some(reason) = bad_setting() {
             return Err(refusal::refuse(reason.into()));
         }
-        if !std::mem::replace(&mut sim.initialised, true) {
+        if !sim.initialised {
+            sim.visible = crate::visible::from_environment()?;
+            sim.initialised = true;
             pthread_atfork(None, None, Some(in_child));
         }
         Ok(())

@@ -27,6 +27,11 @@ fn to_host(sim: &Sim, host: Ptr<u8>) -> Result<Target> {
     }
 }
 
+fn wait_for(sim: &mut Sim, stream: Handle) -> Result {
+    let clock = sim.pending_work(stream)?;
+    sim.synchronize(&clock)
+}
+
 /// With no stream it uses the legacy one, and waits.
 fn copy(sim: &mut Sim, target: Target, source: Source, size: usize, stream: Option<Handle>) -> Result {
     let resolved = sim.resolve_for_work(stream.unwrap_or(LEGACY))?;
@@ -45,7 +50,7 @@ fn copy(sim: &mut Sim, target: Target, source: Source, size: usize, stream: Opti
         return Err(super::refusal::unsupported("capturing a copy of memory that is not pinned"));
     }
     sim.enqueue(resolved, Work::Copy(target, source, size))?;
-    if waits { sim.pending_work(resolved).and_then(|clock| sim.synchronize(&clock)) } else { Ok(()) }
+    if waits { wait_for(sim, resolved) } else { Ok(()) }
 }
 
 fn upload(sim: &mut Sim, target: u64, source: Ptr<u8>, size: usize, stream: Option<Handle>) -> Result {
@@ -69,9 +74,20 @@ fn copy_either_way(sim: &mut Sim, target: Ptr<u8>, source: Ptr<u8>, size: usize,
             sim.check_range(address, size)?;
         }
     }
+    let is_within_host = [target, source].iter().all(|end| (end.address() as u64) < FIRST_ADDRESS);
     let target = to_host(sim, target)?;
     let source = from_host(sim, source, size)?;
-    copy(sim, target, source, size, stream)
+    copy(sim, target, source, size, stream)?;
+    // NVIDIA's "API synchronization behavior": a copy from host memory to host memory is never asynchronous.
+    let stream = sim.resolve_for_work(stream.unwrap_or(LEGACY))?;
+    if is_within_host && sim.capture_status(stream) != Ok(1) { wait_for(sim, stream) } else { Ok(()) }
+}
+
+/// The forms with no stream use the legacy one, and wait only if the memory is the host's.
+fn fill_with_no_stream(sim: &mut Sim, address: u64, pattern: &[u8], count: usize) -> Result {
+    fill(sim, address, pattern, count, LEGACY)?;
+    let stream = sim.resolve_for_work(LEGACY)?;
+    if count > 0 && address < FIRST_ADDRESS { wait_for(sim, stream) } else { Ok(()) }
 }
 
 fn fill(sim: &mut Sim, address: u64, pattern: &[u8], count: usize, stream: Handle) -> Result {
@@ -100,7 +116,7 @@ exports!(
 
     #[Health]
     fn cuMemsetD16_v2(sim: &mut Sim, address: u64, value: u16, count: usize) -> Result {
-        fill(sim, address, &value.to_le_bytes(), count, LEGACY)
+        fill_with_no_stream(sim, address, &value.to_le_bytes(), count)
     }
 
     #[Health]
@@ -149,12 +165,12 @@ exports!(
 
     #[Health]
     fn cuMemsetD8_v2(sim: &mut Sim, address: u64, value: u8, count: usize) -> Result {
-        fill(sim, address, &[value], count, LEGACY)
+        fill_with_no_stream(sim, address, &[value], count)
     }
 
     #[Health]
     fn cuMemsetD32_v2(sim: &mut Sim, address: u64, value: u32, count: usize) -> Result {
-        fill(sim, address, &value.to_le_bytes(), count, LEGACY)
+        fill_with_no_stream(sim, address, &value.to_le_bytes(), count)
     }
 
     #[Health]

@@ -5,6 +5,7 @@ use super::{exports, pointers::Ptr};
 use crate::codes::Result;
 use crate::machine::Sim;
 use crate::model::*;
+use crate::visible;
 
 pub(super) const MAX_SHARED_BYTES: usize = 227 << 10;
 
@@ -38,15 +39,13 @@ fn attribute(number: i32, device: i32) -> Result<i32> {
 }
 
 fn write_uuid(sim: &Sim, uuid: Ptr<[u8; 16]>, device: i32) -> Result {
-    let mut bytes = *b"cushare sim GPU\0";
-    bytes[15] = sim.device(device)? as u8;
-    uuid.set(bytes)
+    uuid.set(visible::uuid(sim.visible[sim.device(device)?]))
 }
 
 exports!(
     #[Init]
     fn cuDeviceGetCount(sim: &mut Sim, count: Ptr<i32>) -> Result {
-        count.set(sim.devices.len() as i32)
+        count.set(sim.visible.len() as i32)
     }
 
     #[Init]
@@ -68,8 +67,7 @@ exports!(
 
     #[Init]
     fn cuDeviceGetAttribute(sim: &mut Sim, value: Ptr<i32>, number: i32, device: i32) -> Result {
-        sim.device(device)?;
-        value.set(attribute(number, device)?)
+        value.set(attribute(number, sim.visible[sim.device(device)?].into())?)
     }
 
     #[Init]
@@ -91,6 +89,6 @@ exports!(
 
     #[Init]
     fn cuDeviceGetPCIBusId(sim: &mut Sim, text: Ptr<u8>, room: i32, device: i32) -> Result {
-        text.set_text(&format!("0000:{:02X}:00.0", sim.device(device)? + 1), room.max(0) as usize)
+        text.set_text(&format!("0000:{:02X}:00.0", sim.visible[sim.device(device)?] + 1), room.max(0) as usize)
     }
 );

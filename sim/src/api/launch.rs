@@ -1,7 +1,7 @@
 //! Launches, in each of their forms.
 
 use super::library::function_in;
-use super::module::find_function;
+use super::module::{check_runnable, find_function};
 use super::refusal::unsupported;
 use super::{exports, pointers::Ptr};
 use crate::codes::*;
@@ -101,6 +101,7 @@ fn launch(sim: &mut Sim, request: Request) -> Result {
     let streams_context = sim.streams[&stream].context;
     let function = function_in(sim, streams_context, request.function)?;
     let function = find_function(sim, function)?;
+    check_runnable(&function.kernel)?;
     let module = function.module;
     let kernel = function.kernel.clone();
     let max_shared = function.max_dynamic_shared;

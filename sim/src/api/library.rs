@@ -99,7 +99,9 @@ exports!(
         find_library(sim, library)?;
         let name = read_name(name)?;
         let found = sim.library_kernels.iter().find(|(_, own)| own.library == library && own.kernel.name == name);
-        kernel.set(*found.ok_or(NOT_FOUND)?.0)
+        let (&handle, found) = found.ok_or(NOT_FOUND)?;
+        module::check_runnable(&found.kernel)?;
+        kernel.set(handle)
     }
 
     #[Health]

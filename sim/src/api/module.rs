@@ -103,6 +103,10 @@ pub(super) fn find_function(sim: &mut Sim, function: Handle) -> Result<&mut Func
     sim.functions.get_mut(&function).ok_or(INVALID_HANDLE)
 }
 
+pub(super) fn check_runnable(kernel: &ptx::Kernel) -> Result {
+    kernel.refusal.clone().map_or(Ok(()), |reason| Err(refuse(reason)))
+}
+
 pub(super) fn read_name(name: Ptr<u8>) -> Result<String> {
     String::from_utf8(name.text()?).or(Err(NOT_FOUND))
 }
@@ -190,7 +194,9 @@ exports!(
 
     #[Health]
     fn cuModuleGetFunction(sim: &mut Sim, function: Ptr<Handle>, module: Handle, name: Ptr<u8>) -> Result {
-        function.set(*find_module(sim, module)?.functions.get(&read_name(name)?).ok_or(NOT_FOUND)?)
+        let found = *find_module(sim, module)?.functions.get(&read_name(name)?).ok_or(NOT_FOUND)?;
+        check_runnable(&find_function(sim, found)?.kernel)?;
+        function.set(found)
     }
 
     #[Health]

@@ -28,7 +28,7 @@ pub(crate) struct Context {
 
 impl Machine {
     pub(crate) fn device(&self, number: i32) -> Result<usize> {
-        usize::try_from(number).ok().filter(|&index| index < self.devices.len()).ok_or(INVALID_DEVICE)
+        usize::try_from(number).ok().filter(|&index| index < self.visible.len()).ok_or(INVALID_DEVICE)
     }
 
     pub(crate) fn open_context(&mut self, handle: Handle, device: usize) {

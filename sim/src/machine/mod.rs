@@ -11,6 +11,7 @@ pub(crate) mod work;
 
 use crate::codes::{Code, INVALID_HANDLE, Result};
 use crate::ptx;
+use crate::visible::DEVICES;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -85,7 +86,9 @@ pub(crate) struct Machine {
     pub(crate) initialised: bool,
     /// The first fault, and a description of it that ends in NUL.
     pub(crate) fault: Option<(Code, &'static str)>,
-    pub(crate) devices: [context::Device; 2],
+    pub(crate) devices: [context::Device; DEVICES as usize],
+    /// Which of the machine's devices each device number stands for. `cuInit` settles it.
+    pub(crate) visible: Vec<u8>,
     pub(crate) contexts: BTreeMap<Handle, context::Context>,
     stacks: BTreeMap<usize, Vec<Handle>>,
     pub(crate) streams: BTreeMap<Handle, objects::Stream>,

@@ -108,7 +108,7 @@ impl<'a> Lowering<'a, '_> {
         }
         match self.linker.variables.get(name) {
             Some(variable) => self.allocate(variable),
-            None => Err(format!("{} is not declared, or the simulator does not support it", quote(name))),
+            None => Err(self.linker.explain_missing(name)),
         }
     }
 
@@ -228,6 +228,13 @@ fn special(name: &str) -> Option<Preset> {
         ("%lanemask_gt", None) => Preset::LaneMask { below: false, own: false, above: true },
         ("%envreg1", None) => Preset::GridWorkspace(32),
         ("%envreg2", None) => Preset::GridWorkspace(0),
+        // Each block is a cluster of its own, and all run on one multiprocessor.
+        ("%clusterid", Some(axis)) => Preset::Block(axis),
+        ("%nclusterid", Some(axis)) => Preset::GridSize(axis),
+        ("%cluster_ctaid", Some(_)) | ("%cluster_ctarank" | "%is_explicit_cluster" | "%smid", None) => {
+            Preset::Constant(0)
+        }
+        ("%cluster_nctaid", Some(_)) | ("%cluster_nctarank", None) => Preset::Constant(1),
         ("%dynamic_smem_size", None) => Preset::DynamicShared,
         ("WARP_SZ", None) => Preset::Constant(32),
         _ => return None,

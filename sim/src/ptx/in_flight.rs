@@ -1,6 +1,6 @@
 //! A block's asynchronous copies that have started and have not landed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 pub(super) struct SmallCopy {
     pub(super) target: u64,
@@ -13,6 +13,7 @@ pub(super) struct SmallCopy {
 pub(super) struct CopyGroups {
     copies: VecDeque<(u64, SmallCopy)>,
     committed: u64,
+    finished: u64,
 }
 
 impl CopyGroups {
@@ -27,13 +28,42 @@ impl CopyGroups {
     /// Takes the oldest copy, if it was committed before the `newest` groups.
     pub(super) fn finish_one(&mut self, newest: u64) -> Option<SmallCopy> {
         let limit = self.committed.saturating_sub(newest);
-        self.copies.pop_front_if(|(group, _)| *group < limit).map(|(_, copy)| copy)
+        let (_, copy) = self.copies.pop_front_if(|(group, _)| *group < limit)?;
+        self.finished += 1;
+        Some(copy)
     }
+
+    /// How many copies the thread has ever started.
+    pub(super) fn started(&self) -> u64 {
+        self.finished + self.copies.len() as u64
+    }
+
+    /// Takes the oldest copy, if it is among the first `count` that the thread started.
+    pub(super) fn finish_among_first(&mut self, count: u64) -> Option<SmallCopy> {
+        let (_, copy) = self.copies.pop_front_if(|_| self.finished < count)?;
+        self.finished += 1;
+        Some(copy)
+    }
+}
+
+/// What an `mbarrier` is told of when it lands.
+pub(super) enum Awaited {
+    /// The first `count` small copies of a thread, which make one arrival.
+    SmallCopies {
+        thread: usize,
+        count: u64,
+    },
+    Bulk {
+        target: u64,
+        bytes: Vec<u8>,
+    },
 }
 
 #[derive(Default)]
 pub(super) struct InFlight {
     threads: Vec<CopyGroups>,
+    /// By the address of the `mbarrier`.
+    pub(super) awaited: BTreeMap<u64, Vec<Awaited>>,
 }
 
 impl InFlight {

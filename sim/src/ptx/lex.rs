@@ -2,6 +2,7 @@
 
 use super::{Refusal, quote};
 
+#[derive(Clone)]
 pub(super) struct Lexer<'a> {
     rest: &'a str,
     /// The next token, which is empty at the end.

@@ -10,10 +10,12 @@ const MAX_STATEMENTS: usize = 1 << 20;
 pub(super) struct Linker<'a> {
     pub(super) functions: HashMap<&'a str, &'a Function<'a>>,
     pub(super) variables: HashMap<&'a str, &'a Variable<'a>>,
+    /// Why a variable's declaration could not be read, by its name.
+    pub(super) unreadable: &'a HashMap<&'a str, Refusal>,
     pub(super) base: u64,
     pub(super) data: Vec<u8>,
     /// The addresses of global variables, by where they are declared.
-    pub(super) globals: HashMap<*const Variable<'a>, u64>,
+    pub(super) globals: HashMap<*const Variable<'a>, Result<u64, Refusal>>,
     pub(super) statements: usize,
 }
 
@@ -33,14 +35,33 @@ impl<'a> Linker<'a> {
         Ok(())
     }
 
-    pub(super) fn global(&mut self, variable: &'a Variable<'a>, depth: usize) -> Result<u64, Refusal> {
-        if let Some(&address) = self.globals.get(&std::ptr::from_ref(variable)) {
-            return Ok(address);
+    /// Why a name that is neither a register nor a variable cannot be used.
+    pub(super) fn explain_missing(&self, name: &str) -> Refusal {
+        match (self.unreadable.get(name), self.functions.get(name)) {
+            (Some(why), _) => format!("it uses {}, and {why}", quote(name)),
+            (_, Some(function)) if function.is_kernel => {
+                format!("it launches {}, and the simulator does not support dynamic parallelism", quote(name))
+            }
+            (_, Some(_)) => format!("the simulator does not support a pointer to the function {}", quote(name)),
+            _ => format!("{} is not declared, or the simulator does not support it", quote(name)),
         }
+    }
+
+    pub(super) fn global(&mut self, variable: &'a Variable<'a>, depth: usize) -> Result<u64, Refusal> {
+        if let Some(outcome) = self.globals.get(&std::ptr::from_ref(variable)) {
+            return outcome.clone();
+        }
+        let outcome = self.initialise(variable, depth);
+        self.globals.insert(variable, outcome.clone());
+        outcome
+    }
+
+    fn initialise(&mut self, variable: &'a Variable<'a>, depth: usize) -> Result<u64, Refusal> {
         let mut end = self.data.len();
         let offset = place(&mut end, variable, MAX_BYTES, "global variables")?;
         self.data.resize(end, 0);
-        self.globals.insert(variable, self.base + offset);
+        // Its initial value may hold its own address.
+        self.globals.insert(variable, Ok(self.base + offset));
         let width = variable.element.bytes();
         for (index, value) in variable.initial.iter().enumerate() {
             let target = if let Operand::Name(name, _) = value { self.variables.get(name).copied() } else { None };

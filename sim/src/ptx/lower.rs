@@ -5,7 +5,7 @@ use super::emit::{Lowering, Scope, Symbol};
 use super::link::{Linker, place};
 use super::number::Type;
 use super::parse::{Function, Instruction, Operand, Source, Space, Statement};
-use super::{Fault, Flow, Kernel, MAX_DEPTH, Module, Refusal, Step, ops, quote};
+use super::{Fault, Flow, Kernel, MAX_DEPTH, Module, Refusal, Step, ops, quote, vocabulary};
 use crate::codes;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -13,12 +13,29 @@ use std::sync::Arc;
 const MAX_PARAMETER_BYTES: usize = 32_764;
 
 pub(super) fn module<'a>(source: &'a Source<'a>, base: u64) -> Result<Module, Refusal> {
+    for function in &source.functions {
+        vocabulary::check(function.body.as_deref().unwrap_or_default())?;
+    }
     let functions = source.functions.iter().map(|function| (function.name, function)).collect();
     let variables = source.variables.iter().map(|variable| (variable.name, variable)).collect();
-    let mut linker = Linker { functions, variables, base, data: Vec::new(), globals: HashMap::new(), statements: 0 };
+    let mut linker = Linker {
+        functions,
+        variables,
+        unreadable: &source.unreadable,
+        base,
+        data: Vec::new(),
+        globals: HashMap::new(),
+        statements: 0,
+    };
     let mut kernels = HashMap::new();
     for function in source.functions.iter().filter(|function| function.is_kernel) {
-        let kernel = kernel(&mut linker, function).map_err(|why| format!("kernel {}: {why}", quote(function.name)))?;
+        let kernel = kernel(&mut linker, function).unwrap_or_else(|why| Kernel {
+            name: function.name.into(),
+            refusal: Some(format!("kernel {}: {why}", quote(function.name))),
+            ..Kernel::default()
+        });
+        // The limit on statements is the whole module's.
+        linker.spend(0)?;
         kernels.insert(function.name.into(), Arc::new(kernel));
     }
     let mut variables = BTreeMap::new();
@@ -53,7 +70,7 @@ fn kernel<'a>(linker: &mut Linker<'a>, function: &'a Function<'a>) -> Result<Ker
         depth: 0,
         carry: 0,
     };
-    lowering.block(&function.body)?;
+    lowering.block(function.body.as_ref()?)?;
     lowering.guard = None;
     lowering.flow(Flow::Exit);
     Ok(lowering.kernel)
@@ -160,9 +177,16 @@ impl<'a> Lowering<'a, '_> {
             self.act(ops::printf(LOCAL | format, LOCAL | values));
             return Ok(());
         }
-        let callee =
-            self.linker.functions.get(name).filter(|callee| callee.formals.len() == results.len() + arguments.len());
-        let callee = *callee.ok_or_else(|| format!("the simulator does not support this call of {}", quote(name)))?;
+        if name.starts_with("__cudaCDP")
+            || name.starts_with("cudaLaunchDevice")
+            || name.starts_with("cudaGetParameterBuffer")
+        {
+            return Err(format!("it calls {}, and the simulator does not support dynamic parallelism", quote(name)));
+        }
+        let callee = self.linker.functions.get(name).copied();
+        let body = callee.map(|callee| callee.body.as_deref()).transpose()?.unwrap_or_default();
+        let callee = callee.filter(|callee| callee.formals.len() == results.len() + arguments.len());
+        let callee = callee.ok_or_else(|| format!("the simulator does not support this call of {}", quote(name)))?;
         self.linker.spend(callee.formals.len())?;
         let mut scope = Scope::default();
         for (formal, actual) in callee.formals.iter().zip(results.iter().chain(arguments)) {
@@ -174,7 +198,7 @@ impl<'a> Lowering<'a, '_> {
         }
         let callers_scopes = std::mem::replace(&mut self.scopes, vec![scope]);
         let callers_way_out = self.way_out.replace(end);
-        self.block(&callee.body)?;
+        self.block(body)?;
         self.scopes = callers_scopes;
         self.way_out = callers_way_out;
         Ok(())

@@ -1,7 +1,7 @@
 //! An interpreter for the PTX that NVRTC emits for ordinary kernels.
 //!
 //! Text is parsed (`lex`, `parse`), and each kernel is turned into a list of steps with its calls inlined (`lower`,
-//! `ops`). A block's threads then take each step together (`run`, `schedule`), so decoding is paid once for all of them.
+//! `ops`). A block's threads then take each step together (`run`, `schedule`), so decoding is paid only once.
 
 mod block;
 mod emit;
@@ -15,6 +15,7 @@ mod ops;
 mod parse;
 mod run;
 mod schedule;
+mod vocabulary;
 
 pub(crate) use block::{Access, Fault, Memory};
 pub(crate) use header::check as check_header;
@@ -29,7 +30,7 @@ pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// How deeply blocks and calls may nest.
 const MAX_DEPTH: usize = 48;
 
-/// Why a module was refused.
+/// Why a module or a kernel was refused.
 type Refusal = String;
 
 pub(crate) struct Module {
@@ -51,6 +52,8 @@ pub(crate) struct Kernel {
     pub(crate) parameters: Vec<(usize, usize)>,
     pub(crate) shared_bytes: usize,
     pub(crate) max_threads: u32,
+    /// Why it cannot run, if it uses something that the simulator lacks. It then has no steps.
+    pub(crate) refusal: Option<Refusal>,
     local_bytes: usize,
     steps: Vec<Step>,
     /// The step at which each label stands.

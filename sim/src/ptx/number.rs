@@ -25,6 +25,8 @@ impl Type {
             "f16x2" => (Class::Float(Format::F16), 32),
             "bf16" => (Class::Float(Format::BF16), 16),
             "bf16x2" => (Class::Float(Format::BF16), 32),
+            "e4m3x2" => (Class::Float(Format::E4M3), 16),
+            "e5m2x2" => (Class::Float(Format::E5M2), 16),
             "f32" => (Class::Float(Format::F32), 32),
             "f64" => (Class::Float(Format::F64), 64),
             _ => match name.split_at_checked(1)? {
@@ -131,6 +133,11 @@ impl Format {
         ((1 << self.exponent) - 1) << self.fraction
     }
 
+    /// The bits of the largest finite number.
+    pub(super) fn largest(self) -> u64 {
+        if self == Self::E4M3 { self.sign() - 2 } else { self.infinity() - 1 }
+    }
+
     fn least_exponent(self) -> i32 {
         2 - (1 << (self.exponent - 1))
     }
@@ -186,7 +193,7 @@ impl Format {
         let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).max(self.least_exponent());
         let units = rounding.to_whole(value * power_of_two(self.fraction as i32 - exponent)).abs() as u64;
         let size = (((exponent - self.least_exponent()) as u64) << self.fraction) + units;
-        sign | size.min(self.infinity() - u64::from(downward == Some(sign == 0)))
+        sign | size.min(self.largest() + u64::from(downward != Some(sign == 0)))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::lex::{Lexer, is_word};
 use super::number::{Class, Format, Type};
 use super::{MAX_BYTES, MAX_DEPTH, Refusal, quote};
+use std::collections::HashMap;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Space {
@@ -74,12 +75,15 @@ pub(super) struct Function<'a> {
     /// Its results, then its parameters.
     pub(super) formals: Vec<Variable<'a>>,
     pub(super) max_threads: u64,
-    pub(super) body: Vec<Statement<'a>>,
+    /// One that cannot be read fails only the kernels that use it.
+    pub(super) body: Result<Vec<Statement<'a>>, Refusal>,
 }
 
 #[derive(Default)]
 pub(super) struct Source<'a> {
     pub(super) variables: Vec<Variable<'a>>,
+    /// Why a variable's declaration could not be read, by its name.
+    pub(super) unreadable: HashMap<&'a str, Refusal>,
     pub(super) functions: Vec<Function<'a>>,
 }
 
@@ -102,9 +106,56 @@ pub(super) fn module(text: &str) -> Result<Source<'_>, Refusal> {
             }
             ".file" => lexer.skip_line(),
             ".section" => lexer.skip_through("}")?,
-            ".pragma" => lexer.skip_through(";")?,
-            ".entry" | ".func" => source.functions.extend(function(&mut lexer)?),
+            ".pragma" | ".alias" => lexer.skip_through(";")?,
+            ".entry" | ".func" => {
+                let start = lexer.clone();
+                let function = function(&mut lexer).or_else(|why| {
+                    lexer = start;
+                    let is_kernel = lexer.token == ".entry";
+                    let name = skip_definition(&mut lexer).ok_or(&why)?;
+                    Ok::<_, Refusal>(Some(Function {
+                        name,
+                        is_kernel,
+                        formals: Vec::new(),
+                        max_threads: 0,
+                        body: Err(why),
+                    }))
+                });
+                source.functions.extend(function?);
+            }
+            ".global" | ".const" | ".shared" => {
+                let start = lexer.clone();
+                match declaration(&mut lexer) {
+                    Ok(variables) => source.variables.extend(variables),
+                    Err(why) => {
+                        lexer = start;
+                        source.unreadable.insert(skip_definition(&mut lexer).ok_or(&why)?, why);
+                    }
+                }
+            }
+            ";" => _ = lexer.next(),
             _ => source.variables.extend(declaration(&mut lexer)?),
+        }
+    }
+}
+
+/// Passes a function or a variable without reading it, and gives its name. Gives none if it has no end.
+fn skip_definition<'a>(lexer: &mut Lexer<'a>) -> Option<&'a str> {
+    let mut name = None;
+    let mut depth = 0usize;
+    loop {
+        let token = lexer.next();
+        match token {
+            "" => return None,
+            "(" | "{" => depth += 1,
+            ")" | "}" => depth = depth.checked_sub(1)?,
+            _ if depth == 0 && token.starts_with(|first: char| first.is_ascii_alphabetic() || "_$".contains(first)) => {
+                name.get_or_insert(token);
+            }
+            _ => {}
+        }
+        if depth == 0 && matches!(token, ";" | "}") {
+            return name;
         }
     }
 }
@@ -144,12 +195,18 @@ fn function<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Function<'a>>, Refusal> 
     loop {
         match lexer.next() {
             ";" => return Ok(None),
-            "{" => return Ok(Some(Function { name, is_kernel, formals: all, max_threads, body: block(lexer, 0)? })),
+            "{" => {
+                return Ok(Some(Function { name, is_kernel, formals: all, max_threads, body: Ok(block(lexer, 0)?) }));
+            }
             ".maxntid" | ".reqntid" => {
                 max_threads = separated(lexer, integer)?.into_iter().fold(1, u64::saturating_mul)
             }
-            ".minnctapersm" | ".maxnreg" => _ = integer(lexer)?,
+            ".minnctapersm" | ".maxnctapersm" | ".maxnreg" | ".maxclusterrank" => _ = integer(lexer)?,
             ".noreturn" => {}
+            ".pragma" => lexer.skip_through(";")?,
+            ".explicitcluster" | ".reqnctapercluster" => {
+                return Err(format!("line {}: the simulator does not support clusters", lexer.line));
+            }
             other => return Err(format!("line {}: the simulator does not support {} here", lexer.line, quote(other))),
         }
     }
@@ -257,8 +314,15 @@ fn statement<'a>(lexer: &mut Lexer<'a>) -> Result<Statement<'a>, Refusal> {
     {
         return Err(format!("line {line}: the simulator does not support textures or surfaces, as in {}", quote(word)));
     }
+    if word.starts_with("cp.") && word.contains(".tensor") {
+        return Err(format!("line {line}: the simulator does not support tensor copies (TMA), as in {}", quote(word)));
+    }
     if guard.is_some() || !lexer.eat(":") {
-        Ok(Statement::Instruction(Instruction { line, guard, opcode: word, operands: list(lexer, ";", operand)? }))
+        let operands = list(lexer, ";", operand)
+            .map_err(|why| format!("{why}, so the simulator does not support this {}", quote(word)))?;
+        Ok(Statement::Instruction(Instruction { line, guard, opcode: word, operands }))
+    } else if matches!(lexer.token, ".callprototype" | ".calltargets") {
+        Err(format!("line {line}: the simulator does not support a `call` through a pointer"))
     } else if lexer.eat(".branchtargets") {
         Ok(Statement::Targets(word, list(lexer, ";", Lexer::word)?))
     } else {

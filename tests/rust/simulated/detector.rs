@@ -93,9 +93,8 @@ fn a_kernel_that_runs_past_its_buffer_faults_and_is_named() {
 fn ptx_that_the_simulator_cannot_run_is_refused_by_name() {
     scenario(|context| {
         let load = |body: &str, rest: &str| {
-            context.load_image(
-                format!(".version 8.0 .target sm_90\n{rest}\n.entry k() {{ .reg .b32 %r<9>; {body} }}").as_bytes(),
-            )
+            let text = format!(".version 8.0 .target sm_90\n{rest}\n.entry k() {{ .reg .b32 %r<9>; {body} }}");
+            context.load_image(text.as_bytes())?.kernel("k")
         };
         refused!(load("wgmma.fence.sync.aligned;", ""), Compile, "`wgmma.fence.sync.aligned`", "line 3");
         refused!(load("add.odd.s32 %r1, %r1, 1;", ""), Compile, "`add.odd.s32`");

@@ -39,13 +39,37 @@ pub(super) fn mov(op: &mut Op) -> Done {
     Ok(())
 }
 
+fn finite(format: Format, value: f64) -> f64 {
+    let largest = format.read(format.largest());
+    value.clamp(-largest, largest)
+}
+
+fn to_tf32(op: &mut Op) -> Done {
+    let from = op.kind()?;
+    let ties_away = op.has("rna");
+    let stays_finite = op.has("satfinite");
+    let mode = Mode::take(op, Format::TF32);
+    op.map(from, move |[a]| {
+        let value = Format::F32.read(a);
+        let value = if stays_finite { finite(Format::TF32, value) } else { value };
+        // The least bit more in size turns a tie into a value that rounds away from zero.
+        let rest = if ties_away { value } else { 0.0 };
+        mode.write((value, rest)) << Format::TF32_PADDING
+    })
+}
+
 pub(super) fn cvt(op: &mut Op) -> Done {
+    if op.has("tf32") {
+        return to_tf32(op);
+    }
     let to = op.kind()?;
     let from = op.kind()?;
     let whole = op.rounding(["rni", "rzi", "rmi", "rpi"]);
     let mode = Mode::take(op, Format::F64);
+    let stays_finite = op.has("satfinite");
     // `.ftz` concerns only the side that is f32.
-    let write = move |format, value| {
+    let write = move |format, (value, rest)| {
+        let value = (if stays_finite { finite(format, value) } else { value }, rest);
         if format == Format::F32 || mode.saturates() {
             mode.with(format).write(value)
         } else {
@@ -57,10 +81,14 @@ pub(super) fn cvt(op: &mut Op) -> Done {
         whole.map_or(value, |rounding| rounding.to_whole(value))
     };
     match (to.class, from.class) {
+        (Class::Float(target), Class::Float(source)) if target.bits() != to.bits && source.bits() != from.bits => {
+            let half = move |bits| write(target, (read(source, bits), 0.0));
+            op.map(from, move |[pair]| half(pair >> source.bits()) << target.bits() | half(pair))
+        }
         (_, Class::Float(source)) if source.bits() != from.bits => op.refuse(),
         (Class::Float(target), Class::Float(source)) if target.bits() != to.bits => {
             let half = move |bits| write(target, (read(source, bits), 0.0));
-            op.map(from, move |[high, low]| half(high) << 16 | half(low))
+            op.map(from, move |[high, low]| half(high) << target.bits() | half(low))
         }
         (Class::Float(target), Class::Float(source)) => op.map(from, move |[a]| write(target, (read(source, a), 0.0))),
         (Class::Float(target), _) => op.map(from, move |[a]| {

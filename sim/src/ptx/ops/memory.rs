@@ -14,8 +14,19 @@ const HINTS: [&str; 18] = [
 
 /// Takes the state space, and gives its window. Parameters' addresses carry their own.
 fn window(op: &mut Op) -> u64 {
-    match op.one_of(&["shared", "shared::cta", "local", "global", "const", "param", "param::func", "param::entry"]) {
-        Some("shared" | "shared::cta") => SHARED,
+    match op.one_of(&[
+        "shared",
+        "shared::cta",
+        "shared::cluster",
+        "local",
+        "global",
+        "const",
+        "param",
+        "param::func",
+        "param::entry",
+    ]) {
+        // Each block is a cluster of its own.
+        Some("shared" | "shared::cta" | "shared::cluster") => SHARED,
         Some("local") => LOCAL,
         _ => 0,
     }
@@ -52,6 +63,11 @@ impl Place {
         let stated = window(op);
         let (column, offset, own) = op.to.address(operand)?;
         Ok(Self { column, offset, window: own.unwrap_or(stated), size, access })
+    }
+
+    /// For an operand whose space the instruction does not state.
+    pub(super) fn in_shared_memory(self) -> Self {
+        Self { window: SHARED, ..self }
     }
 
     #[inline]

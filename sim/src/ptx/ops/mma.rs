@@ -2,6 +2,7 @@
 //! a GPU's.
 
 use super::fragment::{Fragment, LANES, element_named, per_register, shape_named, tiled};
+use super::sparse::Sparsity;
 use super::{Class, Done, Op, Refusal, Type};
 use crate::ptx::number::Format;
 
@@ -12,11 +13,12 @@ pub(super) struct Product {
     pub(super) count: usize,
     /// D, A, B and C.
     pub(super) fragments: [Fragment; 4],
+    pub(super) sparsity: Option<Sparsity>,
 }
 
 impl Product {
     pub(super) fn lower(self, op: &mut Op, input: Type) -> Done {
-        let Self { shape: [m, n, k], count, fragments: [d, a, b, c] } = self;
+        let Self { shape: [m, n, k], count, fragments: [d, a, b, c], sparsity } = self;
         let saturates = !matches!(input.class, Class::Float(_)) && op.has("satfinite");
         let counts_differences = input.bits == 1 && op.has("xor");
         if input.bits == 1 && !(op.has("popc") && (counts_differences || op.has("and"))) {
@@ -30,6 +32,9 @@ impl Product {
             let (left, rest) = matrices.split_at_mut(count * m * k);
             let (right, sums) = rest.split_at_mut(count * k * n);
             a.read(block, first, left);
+            if let Some(sparsity) = &sparsity {
+                sparsity.expand(block, first, left, k);
+            }
             b.read(block, first, right);
             c.read(block, first, sums);
             for ((left, right), sums) in left.chunks(m * k).zip(right.chunks(k * n)).zip(sums.chunks_mut(m * n)) {
@@ -119,10 +124,13 @@ pub(super) fn lower(op: &mut Op) -> Done {
     if !types_agree(a, b, c) || !types_agree(a, b, d) {
         return op.refuse();
     }
+    let is_sparse = op.one_of(&["sp", "sp::ordered_metadata"]).is_some();
+    let sparsity = if is_sparse { Some(Sparsity::take(op, a, k)?) } else { None };
+    let stored_k = if is_sparse { k / 2 } else { k };
     if shape == [8, 8, 4] && a.class == Class::Float(Format::F16) {
         return four_products(op, [d, a, b, c], a_layout == "row", b_layout == "row");
     }
-    if !has_shape(a, shape) || (a_layout, b_layout) != ("row", "col") {
+    if !has_shape(a, [m, n, stored_k]) || (a_layout, b_layout) != ("row", "col") {
         return op.refuse();
     }
     let in_a = |lane, index| {
@@ -137,9 +145,9 @@ pub(super) fn lower(op: &mut Op) -> Done {
         let (row, column) = tiled(m, 2, lane, index);
         row * n + column
     };
-    let counts = [m * n, m * k, k * n, m * n].map(|elements| elements / LANES);
+    let counts = [m * n, m * stored_k, k * n, m * n].map(|elements| elements / LANES);
     let fragments = fragments(op, [d, a, b, c], counts, [&in_sum, &in_a, &in_b, &in_sum])?;
-    Product { shape, count: 1, fragments }.lower(op, a)
+    Product { shape, count: 1, fragments, sparsity }.lower(op, a)
 }
 
 /// Volta's `m8n8k4` of halves. Lanes 0 to 3 and 16 to 19 make the first product, the next four of each the second, and
@@ -165,5 +173,5 @@ fn four_products(op: &mut Op, types: [Type; 4], a_by_rows: bool, b_by_rows: bool
         }
     };
     let fragments = fragments(op, types, [8, 4, 4, 8], [&in_sum(types[0]), &in_a, &in_b, &in_sum(types[3])])?;
-    Product { shape: [8, 8, 4], count: 4, fragments }.lower(op, types[1])
+    Product { shape: [8, 8, 4], count: 4, fragments, sparsity: None }.lower(op, types[1])
 }

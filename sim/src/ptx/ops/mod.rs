@@ -7,16 +7,19 @@ mod float;
 mod fragment;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod memory;
 mod mma;
 mod print;
+mod sparse;
 mod together;
+mod wmma;
 
 pub(super) use print::printf;
 
 use super::block::{self, Block, Column, Fault};
 use super::emit::Lowering;
-use super::number::{Class, Rounding, Type};
+use super::number::{Class, Format, Rounding, Type};
 use super::parse::{Instruction, Operand};
 use super::{Refusal, quote};
 
@@ -52,14 +55,18 @@ pub(super) fn lower<'a>(to: &mut Lowering<'a, '_>, instruction: &'a Instruction<
         "membar" | "fence" | "nanosleep" | "trap" => together::signal(op),
         "mma" => mma::lower(op),
         "ldmatrix" | "stmatrix" | "movmatrix" => matrix::lower(op),
+        "wmma" => wmma::lower(op),
+        "mbarrier" => mbarrier::lower(op),
+        "elect" => together::elect(op),
         "cp" => async_copy::lower(op),
-        // Hints. A kernel here starts only once the one before it has ended, so `griddepcontrol` has nothing to wait for.
+        // Hints. A kernel here starts only after the one before it, so `griddepcontrol` has nothing to wait for.
         "prefetch" | "prefetchu" | "createpolicy" | "applypriority" | "discard" | "griddepcontrol" | "setmaxnreg"
         | "pmevent" => {
             op.modifiers.clear();
             Ok(())
         }
         _ => match op.kind()? {
+            Type { class: Class::Float(Format::E4M3 | Format::E5M2), .. } => op.refuse(),
             kind @ Type { class: Class::Float(format), .. } => float::lower(op, kind, format),
             kind => integer::lower(op, kind),
         },

@@ -86,6 +86,25 @@ pub(super) fn warp(op: &mut Op) -> Done {
     }
 }
 
+/// Chooses the lowest lane of each group.
+pub(super) fn elect(op: &mut Op) -> Done {
+    let [members] = op.sources([Type::U32])?;
+    let (true, (leader, Some(is_leader))) = (op.has("sync"), op.results()?) else { return op.refuse() };
+    let action = move |block: &mut Block, threads: &[usize]| {
+        for warp in warps(threads) {
+            let here = mask(warp);
+            for &thread in warp {
+                let lowest = u64::from((block.get(members, thread) & here).trailing_zeros());
+                block.set(leader, thread, lowest);
+                block.set(is_leader, thread, (lowest == thread as u64 % 32).into());
+            }
+        }
+        Ok(())
+    };
+    op.to.flow(Flow::Warp(members, Box::new(action)));
+    Ok(())
+}
+
 fn vote(op: &mut Op) -> Done {
     let combine: fn(u64, u64) -> u64 = match op.one_of(&["ballot", "all", "any", "uni"]) {
         Some("ballot") => |ayes, _| ayes,
