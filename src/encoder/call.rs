@@ -4,7 +4,7 @@
 //! threads queue them, so the GPU works on earlier texts while later ones are tokenized.
 
 use super::answers::Answers;
-use super::pool::{self, Urgency};
+use super::pool::{self, Sleeper, Urgency, answer, lost_task};
 use super::texts::{Group, Item, Tokenized};
 use super::treatment::Treatment;
 use crate::base::{process, wait};
@@ -16,9 +16,11 @@ use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Poll, Waker};
 
 /// A group is about a tenth of a pack, so that packs fill well, and a list of a hundred texts uses several threads.
 const GROUP_BYTES: usize = 8 << 10;
@@ -28,7 +30,7 @@ const GROUP_TOKENS: usize = GROUP_BYTES / 5;
 /// A call's groups after this many let other callers pass.
 const URGENT_GROUPS: usize = 8;
 /// Up to this, tokenizing is too brief to trouble an event loop, or to be worth letting go of an interpreter's lock.
-const BRIEF_BYTES: usize = 4 << 10;
+pub(super) const BRIEF_BYTES: usize = 4 << 10;
 /// A larger text is tokenized where it lies, since a copy would cost more than the part of it that fits the limit.
 const LARGEST_COPY: usize = 256 << 10;
 
@@ -48,13 +50,19 @@ struct Shared {
 }
 
 impl Shared {
-    fn queue<'a>(&self, start: usize, items: impl Iterator<Item = Item<'a>>, mut admission: Admission) -> QueuedGroup {
+    fn queue<'a>(
+        &self,
+        start: usize,
+        items: impl Iterator<Item = Item<'a>>,
+        mut admission: Admission,
+        waker: Option<&Waker>,
+    ) -> QueuedGroup {
         if self.is_cancelled.load(Relaxed) {
             bail!(Interrupted, "the call was cancelled");
         }
         let mut queued = SmallVec::new();
         for piece in self.treatment.tokenize(start, items)? {
-            queued.push(Queued { receipt: self.feed.submit(piece.request()?, admission)?, piece });
+            queued.push(Queued { receipt: self.feed.submit(piece.request()?, admission, waker)?, piece });
             if admission == Admission::Begun {
                 admission = Admission::Continuing;
             }
@@ -88,18 +96,6 @@ fn rows_in(outputs: &[Output]) -> Result<Cow<'_, [f32]>> {
         Ok(rows) => Ok(Cow::Borrowed(rows)),
         Err(_) => outputs[0].to_vec().map(Cow::Owned),
     }
-}
-
-fn answer<T>(sender: oneshot::Sender<T>, value: T) {
-    if process::abandoned() {
-        // A waker can call into a runtime that is shutting down.
-        return std::mem::forget(sender);
-    }
-    _ = sender.send(value);
-}
-
-fn lost_task() -> CudaError {
-    CudaError::Internal("a thread of the tokenizing pool failed, and dropped this call".into())
 }
 
 impl Call {
@@ -197,6 +193,25 @@ impl Call {
         Ok(self.take())
     }
 
+    /// Like [`Self::finish_async`], but even a short call is tokenized on another thread. That suits an executor with
+    /// one thread and many callers.
+    pub async fn finish_on_pool(mut self) -> Result<Answers> {
+        self.check()?;
+        if self.shared.is_none() && self.filling.len() > 0 {
+            // Waiting for the pool and then for the GPU would wake the task twice.
+            let sent = poll_fn(|task| match self.shared {
+                None => match self.send_group(Sleeper(Some(task.waker().clone()))) {
+                    Ok(()) => Poll::Pending,
+                    Err(error) => Poll::Ready(Err(error)),
+                },
+                Some(_) => Poll::Ready(Ok(())),
+            });
+            let sent = sent.await;
+            self.note(sent)?;
+        }
+        self.collect_rest().await
+    }
+
     fn check(&self) -> Result<()> {
         process::check()?;
         match &self.failure {
@@ -228,14 +243,14 @@ impl Call {
     fn push_item(&mut self, item: Item) -> Result<()> {
         self.check()?;
         if self.filling.bytes() + item.bytes() > GROUP_BYTES || self.filling.len() == GROUP_TEXTS {
-            self.send_group()?;
+            self.send_group(Sleeper(None))?;
         }
         if item.bytes() <= LARGEST_COPY {
             self.filling.push(item);
             return Ok(());
         }
         let (shared, admission, sender) = self.next_group()?;
-        let queued = wait::detached(|| shared.queue(self.filling.start, std::iter::once(item), admission));
+        let queued = wait::detached(|| shared.queue(self.filling.start, std::iter::once(item), admission, None));
         // Errors reach the caller in the order of their texts.
         _ = sender.send(queued);
         self.filling.start += 1;
@@ -263,7 +278,7 @@ impl Call {
         Ok((shared, admission, sender))
     }
 
-    fn send_group(&mut self) -> Result<()> {
+    fn send_group(&mut self, mut sleeper: Sleeper) -> Result<()> {
         if self.filling.len() == 0 {
             return Ok(());
         }
@@ -272,7 +287,10 @@ impl Call {
         let (shared, admission, sender) = self.next_group()?;
         let urgency = if admission == Admission::Background { Urgency::Background } else { Urgency::Normal };
         pool::run(urgency, move || {
-            let queued = shared.queue(group.start, group.items(), admission);
+            let queued = shared.queue(group.start, group.items(), admission, sleeper.0.as_ref());
+            if queued.is_ok() {
+                sleeper.leave_to_queue();
+            }
             // A caller that has its answer may count live objects.
             drop(shared);
             answer(sender, queued);
@@ -280,7 +298,7 @@ impl Call {
     }
 
     async fn collect_rest(&mut self) -> Result<Answers> {
-        let sent = self.send_group();
+        let sent = self.send_group(Sleeper(None));
         self.note(sent)?;
         while !self.pending.is_empty() {
             self.collect_oldest().await?;
@@ -325,7 +343,7 @@ impl Call {
         let request = piece.request()?;
         self.note(pool::run(Urgency::Normal, move || {
             let receipt =
-                engine.float32_pipeline().and_then(|wide| wide.feed()?.submit(request, Admission::Continuing));
+                engine.float32_pipeline().and_then(|wide| wide.feed()?.submit(request, Admission::Continuing, None));
             drop(engine);
             answer(sender, receipt);
         }))?;

@@ -1,14 +1,16 @@
 //! The public face of an encoder. Each way of calling it is a thin form of one [`Call`].
 
 use super::answers::{Answers, Ranked};
-use super::call::Call;
+use super::call::{BRIEF_BYTES, Call};
 use super::engine::Engine;
 use super::options::{CallOptions, EncoderOptions, Precision, Task};
+use super::pool::{self, Urgency};
 use super::treatment::Treatment;
-use crate::base::{slot::Slot, wait};
+use crate::base::{process, slot::Slot, wait};
 use crate::context::Context;
 use crate::error::Result;
 use crate::pipeline::{Pipeline, PipelineMetrics};
+use futures_channel::oneshot;
 use std::{fmt, sync::Arc};
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
@@ -93,7 +95,24 @@ impl Encoder {
 
     /// A text's ids, with the special tokens and no prompt. They are never cut.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
+        process::check()?;
         self.engine.borrow()?.model.tokenizer.ids(text)
+    }
+
+    /// Like [`Self::tokenize`], but a long text is tokenized on another thread.
+    pub async fn tokenize_async(&self, text: &str) -> Result<Vec<u32>> {
+        if text.len() <= BRIEF_BYTES {
+            return self.tokenize(text);
+        }
+        process::check()?;
+        let (engine, text) = (self.engine.get()?, text.to_owned());
+        let (sender, receiver) = oneshot::channel();
+        pool::run(Urgency::Background, move || {
+            let ids = engine.model.tokenizer.ids(&text);
+            drop(engine);
+            pool::answer(sender, ids);
+        })?;
+        receiver.await.map_err(|_| pool::lost_task())?
     }
 
     /// Begins a call that is given its texts one by one, and can hand over its answers as they come.

@@ -1,12 +1,14 @@
 //! The threads that tokenize. Every encoder shares them, and there is at most one for each core.
 
-use crate::base::report;
+use crate::base::{process, report};
 use crate::error::{CudaError, Result};
+use futures_channel::oneshot;
 use once_cell::sync::Lazy;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 /// This many keep up with any GPU.
@@ -59,6 +61,37 @@ pub(super) fn run(urgency: Urgency, task: impl FnOnce() + Send + 'static) -> Res
     drop(state);
     TASKS_EVER_ADDED.fetch_add(1, Relaxed);
     Ok(())
+}
+
+/// Gives a task's result to its caller.
+pub(super) fn answer<T>(sender: oneshot::Sender<T>, value: T) {
+    if process::abandoned() {
+        // A waker can call into a runtime that is shutting down.
+        return std::mem::forget(sender);
+    }
+    _ = sender.send(value);
+}
+
+pub(super) fn lost_task() -> CudaError {
+    CudaError::Internal("a thread of the tokenizing pool failed, and dropped this call".into())
+}
+
+/// A caller that sleeps until its group has results. Dropping this wakes it, so that it hears of any failure.
+pub(super) struct Sleeper(pub(super) Option<Waker>);
+
+impl Sleeper {
+    pub(super) fn leave_to_queue(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        match self.0.take() {
+            Some(waker) if !process::abandoned() => waker.wake(),
+            other => std::mem::forget(other),
+        }
+    }
 }
 
 fn look_out(state: &mut MutexGuard<State>) {

@@ -9,7 +9,9 @@ use super::serving::Pipeline;
 use super::waiting::{self, Receipt};
 use crate::base::process;
 use crate::error::Result;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 
 /// `finish` waits for it, and the lanes stay, until it is dropped.
 pub(crate) struct Feed(Arc<Scheduler>);
@@ -35,12 +37,23 @@ impl Pipeline {
 
 impl Feed {
     /// Queues one request, and starts it if a lane is free. It never waits.
-    pub(crate) fn submit(&self, request: Request, admission: Admission) -> Result<Receipt<'static>> {
+    ///
+    /// Its results wake `waker`, even if the receipt has not been polled.
+    pub(crate) fn submit(
+        &self,
+        request: Request,
+        admission: Admission,
+        waker: Option<&Waker>,
+    ) -> Result<Receipt<'static>> {
         let scheduler = &self.0;
-        let job = call::make_job(scheduler, request, Arrival::now())?;
+        let (job, mut receiver) = call::make_job(scheduler, request, Arrival::now())?;
+        if let Some(waker) = waker {
+            // The job has not been queued, so this only leaves the waker with it.
+            _ = Pin::new(&mut receiver).poll(&mut Context::from_waker(waker));
+        }
         let start = Start::AfterBurst { full_pack: scheduler.options().max_packed_requests };
         let start = if admission == Admission::Background { Start::AtOnce } else { start };
-        let (mut receipts, packs) = waiting::join(scheduler, [job], admission, start)?;
+        let (mut receipts, packs) = waiting::join(scheduler, [(job, receiver)], admission, start)?;
         packs.into_iter().for_each(Pack::start_without_blocking);
         Ok(receipts.remove(0).into_owned())
     }
