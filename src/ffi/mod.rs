@@ -7,6 +7,7 @@
 #![allow(missing_docs)]
 
 mod callbacks;
+mod encoder;
 mod job;
 mod objects;
 mod pipeline;
@@ -23,6 +24,7 @@ pub mod heap {
 
 pub use crate::stream::capture::outside_body;
 pub use callbacks::*;
+pub use encoder::*;
 pub use job::*;
 pub use objects::*;
 pub use pipeline::*;

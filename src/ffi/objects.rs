@@ -12,6 +12,10 @@ pub(super) fn size(name: &str, value: impl Into<i64>) -> Result<usize> {
     usize::try_from(value).map_err(|_| CudaError::InvalidArgument(format!("{name} cannot be negative, but is {value}")))
 }
 
+pub(super) fn optional_size(name: &str, value: Option<impl Into<i64>>) -> Result<Option<usize>> {
+    value.map(|value| size(name, value)).transpose()
+}
+
 pub trait Release {
     fn release(&self);
 }
@@ -25,7 +29,7 @@ macro_rules! release {
         }
     )*};
 }
-release!(Context, Stream, Event, Buffer, PinnedBuffer, Module, Kernel, Pipeline, Lane, Lease);
+release!(Context, Stream, Event, Buffer, PinnedBuffer, Module, Kernel, Pipeline, Lane, Lease, Encoder);
 
 pub trait ContextExt: Sized {
     #[deprecated(note = "it cannot check the handle: Rust callers use the unsafe `Context::from_raw`")]

@@ -1,6 +1,6 @@
 //! The UDL's ways to make and use a pipeline, where those differ from Rust's.
 
-use super::objects::size;
+use super::objects::{optional_size, size};
 use super::{Body, Job, JobRequest};
 use crate::base::closeness;
 use crate::base::layout::ElementType;
@@ -28,10 +28,6 @@ pub struct PipelineOptions {
     pub capture_on_demand: bool,
     pub lane_timeout_ms: Option<i64>,
     pub name: String,
-}
-
-fn optional_size(name: &str, value: Option<i64>) -> Result<Option<usize>> {
-    value.map(|value| size(name, value)).transpose()
 }
 
 impl PipelineOptions {

@@ -4,6 +4,8 @@
 #![allow(deprecated, reason = "other languages have no `unsafe`, and their callers give their word by calling")]
 
 use super::*;
+// The crate's root has Rust's own forms of these.
+use super::{CallOptions, EncoderOptions};
 use crate::CudaError as ErrorKind;
 use crate::*;
 use sha2::{Digest, Sha256};
