@@ -30,8 +30,8 @@ pub(super) struct Embed {
     pub(super) slots: i32,
     pub(super) width: i32,
     pub(super) tile_queries: i32,
+    pub(super) rows_in_block: i32,
     pub(super) epsilon: f32,
-    pub(super) padding: i32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

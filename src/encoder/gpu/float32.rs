@@ -120,7 +120,7 @@ impl Float32Layers {
         program.launches.extend(self.projection.iter().map(|projection| projection.launch(rows, wide, x)));
 
         let attention = tables.attention(scratch);
-        let items = program.most_attention_items(attention.heads as usize, TILE_QUERIES);
+        let items = program.most_tiles(TILE_QUERIES) * attention.heads as usize;
         let blocks = items.min(32 * program.kernels.multiprocessors);
         for layer in &self.layers {
             program.launches.extend([

@@ -16,7 +16,8 @@ use crate::error::Result;
 const LAYERS_AT_ONCE: usize = 6;
 const FUSED_WIDTH: usize = 384;
 const FUSED_WIDEST_INNER: usize = 1536;
-const FUSED_SHARED_BYTES: usize = (96 + 120 + 9 + 1) * 1024 + 128;
+/// The rows, the ring of weights, the terms and the barriers.
+const FUSED_SHARED_BYTES: usize = (96 + 120) * 1024 + 4 * (FUSED_WIDEST_INNER + 3 * FUSED_WIDTH) + 128;
 
 /// The three numbers of the kernels' `Curve`, if it can take this form.
 fn curve(activation: Activation) -> Option<[f32; 3]> {
@@ -159,7 +160,7 @@ impl HalfLayers {
 }
 
 fn multiply(program: &mut Program, ending: Ending, product: Product) -> Result<Tiling> {
-    let tiling = Tiling::choose(program, product.outputs as usize);
+    let tiling = Tiling::choose(program, product.inputs as usize, product.outputs as usize);
     let launch = tiling.launch(program, ending, Product { counts: program.scratch.counts, ..product })?;
     program.launches.push(launch);
     Ok(tiling)

@@ -25,10 +25,10 @@ pub(super) struct Program<'a> {
 }
 
 impl Program<'_> {
-    /// The most items that attention can have: one for each head of each tile.
-    pub(super) fn most_attention_items(&self, heads: usize, tile_queries: usize) -> usize {
+    /// The most tiles that attention can have.
+    pub(super) fn most_tiles(&self, tile_queries: usize) -> usize {
         let Pack { rows, slots, .. } = self.pack;
-        (rows / tile_queries + slots) * heads
+        rows / tile_queries + slots
     }
 }
 
@@ -79,8 +79,9 @@ impl Tables {
     }
 
     pub(super) fn embed(&self, program: &mut Program, output: usize, tile_queries: usize) {
-        const ROWS_IN_BLOCK: usize = 16;
         let Program { scratch, pack, .. } = *program;
+        // Each block waits once for the host's memory, so a large pack has no more of them than run at once.
+        let rows_in_block = if pack.rows > 4096 { 32 } else { 8 };
         let embed = Embed {
             host_tokens: pack.tokens,
             host_offsets: pack.offsets,
@@ -92,14 +93,10 @@ impl Tables {
             rows: pack.rows as i32,
             slots: pack.slots as i32,
             tile_queries: tile_queries as i32,
+            rows_in_block: rows_in_block as i32,
             ..self.embed
         };
-        program.launches.push(Launch::new(
-            "embed",
-            [1 + pack.rows.div_ceil(ROWS_IN_BLOCK), 1],
-            32 * ROWS_IN_BLOCK,
-            embed,
-        ));
+        program.launches.push(Launch::new("embed", [1 + pack.rows.div_ceil(rows_in_block), 1], 256, embed));
     }
 
     /// The argument of every layer's attention.

@@ -6,8 +6,7 @@ use super::pack::Program;
 use crate::driver::hopper::TensorMap;
 use crate::error::Result;
 
-/// Shared memory beyond a ring's stages: room to align them, and their barriers.
-const RING_OVERHEAD: usize = 1024 + 256;
+const RING_BARRIER_BYTES: usize = 128;
 
 /// How a product finishes its sums, as its kernel's name says.
 #[derive(Clone, Copy)]
@@ -22,12 +21,12 @@ pub(super) struct HopperTile {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) stages: usize,
-    pub(super) cluster: usize,
 }
 
-const SMALL: HopperTile = HopperTile { rows: 64, columns: 64, stages: 6, cluster: 1 };
-const MEDIUM: HopperTile = HopperTile { rows: 64, columns: 128, stages: 8, cluster: 1 };
-const LARGE: HopperTile = HopperTile { rows: 128, columns: 128, stages: 6, cluster: 1 };
+const SMALL: HopperTile = HopperTile { rows: 64, columns: 64, stages: 6 };
+const MEDIUM: HopperTile = HopperTile { rows: 64, columns: 128, stages: 8 };
+const LARGE: HopperTile = HopperTile { rows: 128, columns: 128, stages: 6 };
+const WIDE: HopperTile = HopperTile { rows: 128, columns: 192, stages: 5 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Tiling {
@@ -37,19 +36,23 @@ pub(super) enum Tiling {
 }
 
 impl Tiling {
-    pub(super) fn choose(program: &Program, outputs: usize) -> Self {
+    pub(super) fn choose(program: &Program, inputs: usize, outputs: usize) -> Self {
         let rows = program.pack.rows;
-        if rows <= 128 {
+        if program.kernels.generation != Generation::Hopper {
+            return if rows <= 128 { Self::FewRows } else { Self::Ampere };
+        }
+        // That kernel reads all the weights again for every 16 rows.
+        if rows <= 128 && rows * inputs.min(outputs) <= 128 * 384 {
             return Self::FewRows;
         }
-        if program.kernels.generation != Generation::Hopper {
-            return Self::Ampere;
+        // A larger tile moves fewer bytes, and is worth leaving some of the GPU to the other lane.
+        let third = program.kernels.multiprocessors / 3;
+        for (tile, fewest) in [(WIDE, 2 * third), (LARGE, 2 * third), (MEDIUM, third)] {
+            if outputs.is_multiple_of(tile.columns) && rows.div_ceil(tile.rows) * (outputs / tile.columns) >= fewest {
+                return Self::Hopper(tile);
+            }
         }
-        let fills_the_gpu = |tile: &HopperTile| {
-            outputs.is_multiple_of(tile.columns)
-                && rows.div_ceil(tile.rows) * (outputs / tile.columns) >= program.kernels.multiprocessors * 2 / 3
-        };
-        Self::Hopper([LARGE, MEDIUM].into_iter().find(fills_the_gpu).unwrap_or(SMALL))
+        Self::Hopper(SMALL)
     }
 
     /// How many columns each of a row's sums covers. See Note [Deferred norms].
@@ -70,7 +73,7 @@ impl Tiling {
         };
         Ok(match self {
             Self::FewRows => {
-                let warps = inputs.div_ceil(96).min(16);
+                let warps = inputs.div_ceil(128).min(12) + 1;
                 Launch::new(format!("few_rows_{ending}"), [outputs / 32, rows.div_ceil(16)], 32 * warps, product)
             }
             Self::Ampere => {
@@ -80,17 +83,16 @@ impl Tiling {
             Self::Hopper(tile) => {
                 let argument = HopperProduct {
                     input: TensorMap::of(product.input, program.scratch.rows, inputs, tile.rows)?,
-                    weight: TensorMap::of(product.weight, outputs, inputs, tile.columns / tile.cluster)?,
+                    weight: TensorMap::of(product.weight, outputs, inputs, tile.columns)?,
                     product,
                     padding: [0; 3],
                 };
                 let (threads, blocks_together) = if tile == SMALL { (288, 2) } else { (384, 1) };
-                let tiles = rows.div_ceil(tile.rows).next_multiple_of(tile.cluster) * (outputs / tile.columns);
-                let blocks = tiles.min(blocks_together * program.kernels.multiprocessors / tile.cluster * tile.cluster);
-                let pair = if tile.cluster == 2 { "_pair" } else { "" };
-                let kernel = format!("hopper_{}x{}{pair}_{ending}", tile.rows, tile.columns);
+                let tiles = rows.div_ceil(tile.rows) * (outputs / tile.columns);
+                let blocks = tiles.min(blocks_together * program.kernels.multiprocessors);
+                let kernel = format!("hopper_{}x{}_{ending}", tile.rows, tile.columns);
                 let ring_bytes = tile.stages * 128 * (tile.rows + tile.columns);
-                Launch::new(kernel, [blocks, 1], threads, argument).with_shared_bytes(ring_bytes + RING_OVERHEAD)
+                Launch::new(kernel, [blocks, 1], threads, argument).with_shared_bytes(ring_bytes + RING_BARRIER_BYTES)
             }
         })
     }
@@ -103,12 +105,12 @@ pub(super) fn attention_tile_queries() -> usize {
 pub(super) fn attention(program: &Program, attention: Attention) -> Launch {
     let width = attention.head_width as usize;
     let key_width = if width == 32 { width } else { width + 32 };
-    let shared_bytes = 2 * 64 * (key_width + width + 8) * 2;
+    let shared_bytes = (2 * (key_width + width + 8) + width) * 64 * 2;
     let biased = if attention.distance_bias == 0 { "" } else { "_biased" };
-    let items = program.most_attention_items(attention.heads as usize, attention_tile_queries());
+    let (heads, tiles) = (attention.heads as usize, program.most_tiles(attention_tile_queries()));
     let blocks_together = if width == 32 { 5 } else { 4 } - usize::from(attention.distance_bias != 0);
-    let blocks = items.min(blocks_together * program.kernels.multiprocessors);
-    Launch::new(format!("attention_{width}{biased}"), [blocks, 1], 128, attention).with_shared_bytes(shared_bytes)
+    let grid = [heads, tiles.min((3 * blocks_together * program.kernels.multiprocessors).div_ceil(heads))];
+    Launch::new(format!("attention_{width}{biased}"), grid, 128, attention).with_shared_bytes(shared_bytes)
 }
 
 /// Whether a pack has enough rows for the fused kernel, which takes as long for one block as for a full GPU.

@@ -1,6 +1,6 @@
 // Attention in half precision, for texts that lie end to end.
 //
-// A block takes one head of one tile at a time, and each of its warps `SLABS` slabs of 16 queries. The text's keys and
+// A block has one head, and takes one tile at a time, and each of its warps `SLABS` slabs of 16 queries. The text's keys and
 // values pass through shared memory 64 at a time, under a running softmax. The last pass covers only as many sixteens
 // as the text has left, so a short text wastes little.
 //
@@ -28,24 +28,44 @@ struct KeysAndValues {
 // A warp's queries, and what it has added up for them.
 template <int WIDTH, int SLABS, bool HAS_BIAS>
 struct Queries {
-  uint4 queries[SLABS][WIDTH / 32][2];
+  uint4 queries[SLABS][WIDTH / 16];
   float highest[SLABS][2];
   float sums[SLABS][WIDTH / 2];
   // The sum of each row's weights, as the product with a column of ones.
   float totals[SLABS][4];
   int upper_query;
 
-  INLINE void begin(const Stored* text, int stride, int first_query, int length) {
-    upper_query = first_query + fragment_row();
+  // Where a lane keeps the queries that it has fetched ahead, which no other lane reads.
+  using Fetched = uint4[SLABS][2][WIDTH / 32][32];
+
+  // A lane reads eight neighbours of each key, so it takes the same eight of each query.
+  static INLINE void start_fetching(Fetched& fetched, const Stored* text, int stride, int first_query, int length) {
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Stored* row = text + min(upper_query + 16 * slab + 8 * half, length - 1) * stride + fragment_column();
+        const int query = first_query + 16 * slab + 8 * half + fragment_row();
 #pragma unroll
-        for (int group = 0; group < WIDTH / 32; ++group) queries[slab][group][half] = load_packed(row + 32 * group);
-        highest[slab][half] = NEGATIVE_INFINITY;
+        for (int group = 0; group < WIDTH / 32; ++group) {
+          const Stored* from = text + query * stride + 32 * group + fragment_column();
+          start_copy(shared_address(&fetched[slab][half][group][lane_index()]), from, query < length);
+        }
       }
+    }
+  }
+
+  INLINE void begin(const Fetched& fetched, int first_query) {
+    upper_query = first_query + fragment_row();
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) {
+#pragma unroll
+      for (int group = 0; group < WIDTH / 32; ++group) {
+        // Read singly, they land in the registers that the products need.
+        const volatile uint4 &upper = fetched[slab][0][group][lane_index()], &lower = fetched[slab][1][group][lane_index()];
+        queries[slab][2 * group] = {upper.x, lower.x, upper.y, lower.y};
+        queries[slab][2 * group + 1] = {upper.z, lower.z, upper.w, lower.w};
+      }
+      highest[slab][0] = highest[slab][1] = NEGATIVE_INFINITY;
 #pragma unroll
       for (float& sum : sums[slab]) sum = 0.f;
 #pragma unroll
@@ -90,7 +110,8 @@ struct Queries {
         const uint4 keys = load_packed(&pass.keys[key + fragment_row()][32 * group + fragment_column()]);
 #pragma unroll
         for (int slab = 0; slab < SLABS; ++slab) {
-          mma_of_rows(scores[slab] + key / 2, queries[slab][group][0], queries[slab][group][1], keys);
+          mma(scores[slab] + key / 2, queries[slab][2 * group], keys.x, keys.y);
+          mma(scores[slab] + key / 2, queries[slab][2 * group + 1], keys.z, keys.w);
         }
       }
     }
@@ -137,7 +158,7 @@ struct Queries {
       for (int half = 0; half < 2; ++half) {
         const int query = upper_query + 16 * slab + 8 * half;
         if (query >= length) continue;
-        const float share = __fdividef(1.f, totals[slab][2 * half]);
+        const float share = fast_reciprocal(totals[slab][2 * half]);
 #pragma unroll
         for (int group = 0; group < WIDTH / 32; ++group) {
           Eight x = eight_of(sums[slab] + 16 * group, half);
@@ -150,69 +171,97 @@ struct Queries {
   }
 };
 
-// Keys past the text's end are zeros, and not a neighbour's, whose NaN would spread.
+// One thread's part in copying a head's keys and values to shared memory.
 template <int WIDTH, int WARPS>
-INLINE void start_pass(KeysAndValues<WIDTH>& pass, const Stored* text, int all_heads, int first_key, int length) {
-  constexpr int CHUNKS = WIDTH / 8, KEYS_AT_ONCE = 32 * WARPS / CHUNKS;
-  const int column = 8 * (threadIdx.x % CHUNKS);
-#pragma unroll
-  for (int start = 0; start < KEYS_IN_PASS; start += KEYS_AT_ONCE) {
-    if (first_key + start / 16 * 16 >= length) break;
-    const int line = start + threadIdx.x / CHUNKS, key = first_key + line;
-    const Stored* row = text + min(key, length - 1) * 3 * all_heads + column;
-    start_copy(shared_address(&pass.keys[line][column]), row + all_heads, key < length);
-    start_copy(shared_address(&pass.values[line][column]), row + 2 * all_heads, key < length);
+struct Fetcher {
+  static constexpr int CHUNKS = WIDTH / 8, KEYS_AT_ONCE = 32 * WARPS / CHUNKS;
+  using Pass = KeysAndValues<WIDTH>;
+  const Stored* keys;
+  u32 to_keys, to_values;
+  int all_heads, line;
+
+  INLINE Fetcher(const Stored* queries, int all_heads, Pass* passes) : all_heads(all_heads), line(threadIdx.x / CHUNKS) {
+    const int column = 8 * (threadIdx.x % CHUNKS);
+    keys = queries + line * 3 * all_heads + all_heads + column;
+    to_keys = shared_address(&passes->keys[line][column]);
+    to_values = shared_address(&passes->values[line][column]);
   }
-  end_group_of_copies();
+
+  // Keys past the text's end are zeros, and not a neighbour's, whose NaN would spread.
+  INLINE void start(int pass, int first_row, int keys_left) const {
+    const Stored* from = keys + u64(first_row) * u32(3 * all_heads);
+#pragma unroll
+    for (int key = 0; key < KEYS_IN_PASS; key += KEYS_AT_ONCE, from += KEYS_AT_ONCE * 3 * all_heads) {
+      if (key / 16 * 16 >= keys_left) break;
+      const bool exists = key + line < keys_left;
+      start_copy(to_keys + pass * sizeof(Pass) + key * sizeof(Pass::keys[0]), from, exists);
+      start_copy(to_values + pass * sizeof(Pass) + key * sizeof(Pass::values[0]), from + all_heads, exists);
+    }
+  }
+};
+
+// Past the last tile, it gives one with no keys.
+INLINE Tile tile_at(const Attention& attention, int index, int tiles) {
+  const int4 tile = *reinterpret_cast<const int4*>(attention.tiles + min(index, tiles - 1));
+  return {tile.x, index < tiles ? tile.y : 0, tile.z};
 }
 
 template <int WIDTH, int WARPS, int SLABS, bool HAS_BIAS>
 INLINE void attend_to_tiles(const Attention& attention) {
+  using Own = Queries<WIDTH, SLABS, HAS_BIAS>;
   extern __shared__ uint4 shared[];
+  const int head = blockIdx.x, all_heads = attention.heads * WIDTH, tiles = attention.counts->tiles, warp = warp_index();
+  if (blockIdx.y >= tiles) return;
   auto* passes = reinterpret_cast<KeysAndValues<WIDTH>*>(shared);
-  const int all_heads = attention.heads * WIDTH, items = attention.counts->tiles * attention.heads;
-  int item = blockIdx.x;
-  if (item >= items) return;
-  Tile tile = attention.tiles[item / attention.heads];
-  const auto text_of = [&](Tile tile, int item) {
-    return attention.input + u64(tile.text_start) * 3 * all_heads + item % attention.heads * WIDTH;
+  auto& fetched_queries = reinterpret_cast<typename Own::Fetched*>(passes + 2)[warp];
+  const Stored* queries = attention.input + head * WIDTH;
+  const Fetcher<WIDTH, WARPS> fetcher(queries, all_heads, passes);
+
+  // A short text leaves some warps idle. Each warp has its own scheduler, so they must not always be the same ones.
+  const auto own_first_query = [&](Tile tile) { return tile.first_query + 16 * SLABS * (u32(warp + head + blockIdx.y) % WARPS); };
+  const auto fetch_start_of = [&](Tile tile, int pass) {
+    const int first_query = own_first_query(tile);
+    const Stored* text = queries + u64(tile.text_start) * u32(3 * all_heads);
+    if (first_query < tile.text_length) Own::start_fetching(fetched_queries, text, 3 * all_heads, first_query, tile.text_length);
+    fetcher.start(pass, tile.text_start, tile.text_length);
   };
+
+  Tile tile = tile_at(attention, blockIdx.y, tiles), next = tile_at(attention, blockIdx.y + gridDim.y, tiles);
   wait_for_earlier_kernels();
-
-  // Each pass starts the copy for the next, which may be the first of the block's next item.
-  int current = 0;
-  start_pass<WIDTH, WARPS>(passes[current], text_of(tile, item), all_heads, 0, tile.text_length);
-  for (; item < items; item += gridDim.x) {
-    const int next_item = item + gridDim.x, head = item % attention.heads, length = tile.text_length;
-    const Tile next_tile = next_item < items ? attention.tiles[next_item / attention.heads] : Tile{};
-    const Stored* text = text_of(tile, item);
-    const int first_query = tile.first_query + 16 * SLABS * (threadIdx.x / 32);
+  int pass = 0;
+  fetch_start_of(tile, pass);
+  for (int index = blockIdx.y; index < tiles; index += gridDim.y) {
+    const Tile after_next = tile_at(attention, index + 2 * gridDim.y, tiles);
+    const int length = tile.text_length, first_query = own_first_query(tile);
     const bool has_queries = first_query < length;
-    Queries<WIDTH, SLABS, HAS_BIAS> own;
-    if (has_queries) own.begin(text, 3 * all_heads, first_query, length);
+    Own own;
+    wait_for_all_copies();
+    if (has_queries) own.begin(fetched_queries, first_query);
 
-    for (int key = 0; key < length; key += KEYS_IN_PASS, current ^= 1) {
+    // Each pass starts the copy for the next, which may be the first of the next tile.
+    for (int key = 0; key < length; key += KEYS_IN_PASS, pass ^= 1) {
       const int keys_left = length - key;
-      wait_for_copies<0>();
+      wait_for_all_copies();
       __syncthreads();
       if (keys_left > KEYS_IN_PASS) {
-        start_pass<WIDTH, WARPS>(passes[current ^ 1], text, all_heads, key + KEYS_IN_PASS, length);
+        fetcher.start(pass ^ 1, tile.text_start + key + KEYS_IN_PASS, keys_left - KEYS_IN_PASS);
       } else {
-        start_pass<WIDTH, WARPS>(passes[current ^ 1], text_of(next_tile, next_item), all_heads, 0, next_tile.text_length);
+        fetch_start_of(next, pass ^ 1);
       }
       if (!has_queries) continue;
       if (keys_left > 48) {
-        own.attend<64>(attention, passes[current], head, key, length);
+        own.attend<64>(attention, passes[pass], head, key, length);
       } else if (keys_left > 32) {
-        own.attend<48>(attention, passes[current], head, key, length);
+        own.attend<48>(attention, passes[pass], head, key, length);
       } else if (keys_left > 16) {
-        own.attend<32>(attention, passes[current], head, key, length);
+        own.attend<32>(attention, passes[pass], head, key, length);
       } else {
-        own.attend<16>(attention, passes[current], head, key, length);
+        own.attend<16>(attention, passes[pass], head, key, length);
       }
     }
-    if (has_queries) own.store(attention.output + u64(tile.text_start) * all_heads + head * WIDTH, all_heads, length);
-    tile = next_tile;
+    if (has_queries) own.store(attention.output + u64(tile.text_start) * u32(all_heads) + head * WIDTH, all_heads, length);
+    tile = next;
+    next = after_next;
   }
 }
 
@@ -225,11 +274,5 @@ ATTENTION(attention_32_biased, 32, 4, 1, 4, true)
 ATTENTION(attention_64_biased, 64, 4, 1, 3, true)
 #ifdef TUNE
 ATTENTION(attention_32_4_1_6, 32, 4, 1, 6, false)
-ATTENTION(attention_32_2_2_8, 32, 2, 2, 8, false)
-ATTENTION(attention_32_2_1_10, 32, 2, 1, 10, false)
-ATTENTION(attention_32_4_2_3, 32, 4, 2, 3, false)
-ATTENTION(attention_32_4_2_4, 32, 4, 2, 4, false)
-ATTENTION(attention_64_2_2_4, 64, 2, 2, 4, false)
-ATTENTION(attention_64_4_2_2, 64, 4, 2, 2, false)
-ATTENTION(attention_64_8_1_2, 64, 8, 1, 2, false)
+ATTENTION(attention_32_4_1_7, 32, 4, 1, 7, false)
 #endif

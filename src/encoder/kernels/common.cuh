@@ -26,6 +26,7 @@ struct alignas(16) Tile {
   int text_start;
   int text_length;
   int first_query;
+  int padding;
 };
 
 // Note [Overlapping kernels]: on Hopper, a small pack's next kernel starts while this one runs. Until it has called
@@ -38,6 +39,14 @@ INLINE void wait_for_earlier_kernels() {
 }
 
 INLINE int lane_index() { return threadIdx.x % 32; }
+
+// The same in every lane, as the compiler can see.
+INLINE int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
+
+INLINE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 INLINE int divide_up(int count, int divisor) { return (count + divisor - 1) / divisor; }
 

@@ -29,22 +29,26 @@ INLINE RowNorm row_norm_from(float sum, float sum_of_squares, float inverse_widt
   return {scale, -mean * scale};
 }
 
-// One lane's share of a row's sums, where `LANES` neighbours ask for the same row.
-template <int LANES>
-INLINE float2 load_row_sums(const DeferredNorm& norm, int row) {
-  float2 total = {0.f, 0.f};
-#pragma unroll 2
-  for (int part = lane_index() % LANES; part < norm.parts; part += LANES) {
-    const float2 sums = norm.sums[row * norm.parts + part];
-    total.x += sums.x;
-    total.y += sums.y;
+// The norms of several rows, for which `LANES` neighbours ask together. The whole warp must call it.
+//
+// Behind a queue of tile copies a load can take microseconds, so all of these are in flight at once.
+template <int LANES, int ROWS>
+INLINE void load_row_norms(const DeferredNorm& norm, const int (&rows)[ROWS], RowNorm (&norms)[ROWS]) {
+  constexpr int AT_ONCE = LANES == 4 ? 3 : 2;
+  float2 totals[ROWS] = {};
+#pragma unroll 1
+  for (int first = lane_index() % LANES; first < norm.parts; first += AT_ONCE * LANES) {
+#pragma unroll
+    for (int index = 0; index < ROWS * AT_ONCE; ++index) {
+      const int row = index % ROWS, part = first + index / ROWS * LANES;
+      const float2 sums = norm.sums[rows[row] * norm.parts + min(part, norm.parts - 1)];
+      totals[row].x += part < norm.parts ? sums.x : 0.f;
+      totals[row].y += part < norm.parts ? sums.y : 0.f;
+    }
   }
-  return total;
-}
-
-// The whole warp must call it.
-template <int LANES>
-INLINE RowNorm row_norm(const DeferredNorm& norm, float2 share) {
-  if (norm.parts == 0) return {1.f, 0.f};
-  return row_norm_from(sum_across<LANES>(share.x), sum_across<LANES>(share.y), norm.inverse_width, norm.epsilon);
+#pragma unroll
+  for (int row = 0; row < ROWS; ++row) {
+    const float sum = sum_across<LANES>(totals[row].x), squares = sum_across<LANES>(totals[row].y);
+    norms[row] = norm.parts == 0 ? RowNorm{1.f, 0.f} : row_norm_from(sum, squares, norm.inverse_width, norm.epsilon);
+  }
 }

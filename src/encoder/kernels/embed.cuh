@@ -30,11 +30,11 @@ struct Embed {
   int slots;
   int width;
   int tile_queries;
+  int rows_in_block;
   float epsilon;
-  int padding;
 };
 
-constexpr int EMBED_WARPS = 16;
+constexpr int EMBED_WARPS = 8, EMBED_MOST_ROWS = 32;
 
 // Tiles of long texts come first, so that attention does not end with one of them running alone.
 INLINE void list_tiles(const Embed& embed) {
@@ -86,22 +86,7 @@ INLINE Eight sum_of_tables(const Embed& embed, Token token, int column) {
 }
 
 // A warp has a row. It reads the tables three times, of which the last two are from the cache.
-KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
-  if (blockIdx.x == 0) return list_tiles(embed);
-
-  // One read across the bus serves the whole block.
-  __shared__ Token tokens[EMBED_WARPS];
-  const int first_row = (blockIdx.x - 1) * EMBED_WARPS;
-  if (threadIdx.x < EMBED_WARPS && first_row + threadIdx.x < embed.rows) {
-    const Token token = embed.host_tokens[first_row + threadIdx.x];
-    tokens[threadIdx.x] = token;
-    embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
-  }
-  __syncthreads();
-  const int row = first_row + threadIdx.x / 32;
-  if (row >= embed.rows) return;
-  const Token token = tokens[threadIdx.x / 32];
-
+INLINE void embed_row(const Embed& embed, Token token, int row) {
   float sum = 0.f;
 #pragma unroll 2
   for (int column = 8 * lane_index(); column < embed.width; column += 256) {
@@ -132,4 +117,19 @@ KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
     }
     store_eight(embed.output + u64(row) * embed.width + column, x, embed.width - column);
   }
+}
+
+KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
+  if (blockIdx.x == 0) return list_tiles(embed);
+
+  // One read across the bus serves the whole block.
+  __shared__ Token tokens[EMBED_MOST_ROWS];
+  const int first_row = (blockIdx.x - 1) * embed.rows_in_block, rows = min(embed.rows_in_block, embed.rows - first_row);
+  if (threadIdx.x < rows) {
+    const Token token = embed.host_tokens[first_row + threadIdx.x];
+    tokens[threadIdx.x] = token;
+    embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
+  }
+  __syncthreads();
+  for (int row = threadIdx.x / 32; row < rows; row += EMBED_WARPS) embed_row(embed, tokens[row], first_row + row);
 }

@@ -45,101 +45,83 @@ struct Product {
   int padding;
 };
 
-// The bias and the residual's weight for a lane's eight columns.
-template <Ending ENDING>
-struct ColumnTerms {
-  Eight bias, residual_weight;
+// A warp's sums: `SLABS` slabs of 16 rows, `DISTANCE` rows apart, by `COLUMNS`.
+//
+// They start from all that is to be added to the product, so that nothing has to be loaded once it is done.
+template <Ending ENDING, int SLABS, int DISTANCE, int COLUMNS>
+struct Sums {
+  static constexpr int GROUPS = COLUMNS / 32, ROWS = 2 * SLABS;
+  const Product& product;
+  int first_row, first_column;
+  float values[SLABS][COLUMNS / 2];
+  RowNorm norms[ROWS];
 
-  INLINE ColumnTerms(const Product& product, int first_column) {
-    bias = load_terms(product.bias + first_column + fragment_column());
-    if (ENDING == Ending::RESIDUAL) residual_weight = load_terms(product.residual_weight + first_column + fragment_column());
-  }
-};
+  INLINE Sums(const Product& product, int first_row, int first_column)
+      : product(product), first_row(first_row), first_column(first_column) {}
 
-// Finishes a warp's slab of 16 rows and `COLUMNS`: `begin` before the sums, so that its reads are hidden behind them,
-// then `take_norms`, `store` for each 32 columns, and with a residual `store_sums`.
-template <Ending ENDING, int COLUMNS>
-struct Slab {
-  static constexpr int GROUPS = COLUMNS / 32;
-  int upper_row, first_column;
-  float2 row_sums[2];
-  RowNorm norms[2];
-  uint4 residual[GROUPS][2];
+  INLINE int row(int index) const { return first_row + index / 2 * DISTANCE + index % 2 * 8 + fragment_row(); }
+  INLINE int column(int group) const { return first_column + 32 * group + fragment_column(); }
+  INLINE Stored* place(int index, int group) const { return product.output + u64(row(index)) * product.outputs + column(group); }
 
-  INLINE Stored* place(const Product& product, int half, int group) const {
-    return product.output + u64(upper_row + 8 * half) * product.outputs + first_column + 32 * group + fragment_column();
-  }
-
-  INLINE void begin(const Product& product, int first_row, int column) {
-    upper_row = first_row + fragment_row();
-    first_column = column;
+  INLINE void start() {
+    uint4 residual[GROUPS][ROWS];
+    int rows[ROWS];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (ENDING == Ending::RESIDUAL) {
+    for (int index = 0; index < ROWS; ++index) {
+      rows[index] = row(index);
 #pragma unroll
-        for (int group = 0; group < GROUPS; ++group) {
-          residual[group][half] = load_packed(place(product, half, group));
-        }
+      for (int group = 0; group < GROUPS; ++group) {
+        if (ENDING == Ending::RESIDUAL) residual[group][index] = load_packed(place(index, group));
       }
     }
+    Eight biases[GROUPS], weights[GROUPS];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) row_sums[half] = load_row_sums<4>(product.norm, upper_row + 8 * half);
-  }
-
-  INLINE void take_norms(const Product& product) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      norms[half] = row_norm<4>(product.norm, row_sums[half]);
-      row_sums[half] = {0.f, 0.f};
+    for (int group = 0; group < GROUPS; ++group) {
+      biases[group] = load_terms(product.bias + column(group));
+      if (ENDING == Ending::RESIDUAL) weights[group] = load_terms(product.residual_weight + column(group));
     }
-  }
+    load_row_norms<4>(product.norm, rows, norms);
 
-  INLINE void store(const Product& product, int group, const float* sums, const ColumnTerms<ENDING>& terms) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Eight x = eight_of(sums + 16 * group, half);
-      if (ENDING == Ending::RESIDUAL) {
-        const Eight earlier = widen(residual[group][half]);
+    for (int group = 0; group < GROUPS; ++group) {
 #pragma unroll
-        for (int index = 0; index < 8; ++index) {
-          x[index] += norms[half](earlier[index]) * terms.residual_weight[index] + terms.bias[index];
-          row_sums[half].x += x[index];
-          row_sums[half].y += x[index] * x[index];
+      for (int index = 0; index < ROWS; ++index) {
+        Eight x = biases[group];
+        if (ENDING == Ending::RESIDUAL) {
+          const Eight earlier = widen(residual[group][index]);
+#pragma unroll
+          for (int at = 0; at < 8; ++at) x[at] += norms[index](earlier[at]) * weights[group][at];
+        } else {
+          // The finished sum is multiplied by the scale.
+          const float deviation = fast_reciprocal(norms[index].scale);
+#pragma unroll
+          for (int at = 0; at < 8; ++at) x[at] *= deviation;
         }
-      } else {
-#pragma unroll
-        for (int index = 0; index < 8; ++index) {
-          x[index] = x[index] * norms[half].scale + terms.bias[index];
-          if (ENDING == Ending::ACTIVATION) x[index] = product.activation(x[index]);
-        }
+        set_eight(values[index / 2] + 16 * group, index % 2, x);
       }
-      store_packed(place(product, half, group), narrow(x));
     }
   }
 
-  INLINE void store_sums(const Product& product) {
+  INLINE void finish() const {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float2 sums = {sum_across<4>(row_sums[half].x), sum_across<4>(row_sums[half].y)};
-      const int part = (upper_row + 8 * half) * (product.outputs / COLUMNS) + first_column / COLUMNS;
-      if (lane_index() % 4 == 0) product.new_sums[part] = sums;
+    for (int index = 0; index < ROWS; ++index) {
+      float sum = 0.f, squares = 0.f;
+#pragma unroll
+      for (int group = 0; group < GROUPS; ++group) {
+        Eight x = eight_of(values[index / 2] + 16 * group, index % 2);
+#pragma unroll
+        for (int at = 0; at < 8; ++at) {
+          sum += x[at];
+          squares += x[at] * x[at];
+          if (ENDING != Ending::RESIDUAL) x[at] *= norms[index].scale;
+          if (ENDING == Ending::ACTIVATION) x[at] = product.activation(x[at]);
+        }
+        store_packed(place(index, group), narrow(x));
+      }
+      if (ENDING == Ending::RESIDUAL) {
+        const float2 sums = {sum_across<4>(sum), sum_across<4>(squares)};
+        if (lane_index() % 4 == 0) product.new_sums[row(index) * (product.outputs / COLUMNS) + first_column / COLUMNS] = sums;
+      }
     }
   }
 };
-
-// Finishes slabs that lie one above the other.
-template <Ending ENDING, int COLUMNS, int SLABS>
-INLINE void finish_slabs(const Product& product, Slab<ENDING, COLUMNS> (&slabs)[SLABS], const float (&sums)[SLABS][COLUMNS / 2]) {
-#pragma unroll
-  for (auto& slab : slabs) slab.take_norms(product);
-#pragma unroll
-  for (int group = 0; group < COLUMNS / 32; ++group) {
-    const ColumnTerms<ENDING> terms(product, slabs[0].first_column + 32 * group);
-#pragma unroll
-    for (int index = 0; index < SLABS; ++index) slabs[index].store(product, group, sums[index], terms);
-  }
-#pragma unroll
-  for (auto& slab : slabs) {
-    if (ENDING == Ending::RESIDUAL) slab.store_sums(product);
-  }
-}

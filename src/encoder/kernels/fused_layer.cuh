@@ -44,14 +44,21 @@ struct Memory {
   u32 start = aligned_shared_memory();
 
   INLINE u32 rows(int group) const { return start + group * ROWS_BYTES; }
-  // The feed-forward's terms are here, since no registers are left with which to wait for global memory.
+  // These terms are here, since no registers are left with which to wait for global memory.
   INLINE u32 up_bias() const { return rows(2) + STAGES * STAGE_BYTES; }
   INLINE u32 down_bias() const { return up_bias() + 4 * WIDEST_INNER; }
   INLINE u32 down_residual_weight() const { return down_bias() + 4 * WIDTH; }
-  INLINE Barrier terms_filled() const { return {down_residual_weight() + 4 * WIDTH}; }
+  INLINE u32 output_residual_weight() const { return down_residual_weight() + 4 * WIDTH; }
+  INLINE Barrier terms_filled() const { return {output_residual_weight() + 4 * WIDTH}; }
   INLINE Barrier rows_filled(int group) const { return {terms_filled().address + 8 + 8 * group}; }
   INLINE Ring<STAGES, STAGE_BYTES> ring() const { return {rows(2), rows_filled(2).address}; }
 };
+
+INLINE uint4 load_shared(u32 address) {
+  uint4 x;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "r"(address));
+  return x;
+}
 
 INLINE Eight load_shared_terms(u32 address) {
   Eight x;
@@ -63,10 +70,11 @@ INLINE Eight load_shared_terms(u32 address) {
 
 INLINE void fetch_terms(const FusedLayer& layer, Memory memory) {
   const Barrier filled = memory.terms_filled();
-  filled.arrive_and_expect(4 * (layer.inner_width + 2 * WIDTH));
+  filled.arrive_and_expect(4 * (layer.inner_width + 3 * WIDTH));
   start_bulk_copy(memory.up_bias(), layer.up_bias, 4 * layer.inner_width, filled);
   start_bulk_copy(memory.down_bias(), layer.down_bias, 4 * WIDTH, filled);
   start_bulk_copy(memory.down_residual_weight(), layer.down_residual_weight, 4 * WIDTH, filled);
+  start_bulk_copy(memory.output_residual_weight(), layer.output_residual_weight, 4 * WIDTH, filled);
 }
 
 INLINE void fetch_rows(const FusedLayer& layer, Memory memory) {
@@ -131,9 +139,7 @@ struct Group {
   template <typename Multiply>
   INLINE void take_turn(Multiply multiply) {
     const auto ring = memory.ring();
-#ifndef NO_TURNS
     wait_for_turn(group);
-#endif
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       ring.wait_until_filled(2 * turn + half);
@@ -141,59 +147,67 @@ struct Group {
       multiply(half, Boxes(ring.stage(2 * turn + half)));
       end_group_of_products();
     }
-#ifndef NO_TURNS
     pass_turn_from(group);
-#endif
     wait_for_products<1>();
-    if (lane_index() == 0) ring.drained(2 * turn).arrive();
+    ring.release(2 * turn);
     if (warp >= 6 && is_elected()) fetch_weights(layer, memory, turn + 2, warp - 6);
     wait_for_products<0>();
-    if (lane_index() == 0) ring.drained(2 * turn + 1).arrive();
+    ring.release(2 * turn + 1);
     ++turn;
-  }
-
-  // Turns 32 columns of the residual into the sums that a product starts from.
-  INLINE void start_sums(int column, const Eight& weights, const Eight& biases) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Eight own = eight_of(sums_at(column), half);
-#pragma unroll
-      for (int index = 0; index < 8; ++index) own[index] = own[index] * weights[index] + biases[index];
-      set_eight(sums_at(column), half, own);
-    }
   }
 
   INLINE Stored* residual_at(int half, int column) const { return layer.x + row(half) * WIDTH + column + fragment_column(); }
 
-  INLINE void load_residual() {
-    uint4 packed[WIDTH / 32][2];
+  // Each lane fetches its own part of a box of the residual, in place of attended rows that have been used.
+  INLINE void fetch_residual(int box) const {
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) packed[column / 32][half] = load_packed(residual_at(half, column));
-    }
-#pragma unroll
-    for (int column = 0; column < WIDTH; column += 32) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) set_eight(sums_at(column), half, widen(packed[column / 32][half]));
-      const int own = column + fragment_column();
-      start_sums(column, load_terms(layer.output_residual_weight + own), load_terms(layer.output_bias + own));
+    for (int part = 0; part < 4; ++part) {
+      const int half = part % 2, column = 32 * (part / 2);
+      start_copy(left_side_at(half, column) + box * BOX_BYTES, residual_at(half, 64 * box + column));
     }
   }
 
-  INLINE void add_attention_output() {
-    memory.rows_filled(group).wait(0);
+  // Adds the left side, times the weights at this address, to the sums.
+  INLINE void add_left_side(u32 weights) {
+#pragma unroll
+    for (int column = 0; column < WIDTH; column += 32) {
+      const Eight factors = load_shared_terms(weights + 4 * (column + fragment_column()));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Eight residual = widen(load_shared(left_side_at(half, column)));
+        Eight own = eight_of(sums_at(column), half);
+#pragma unroll
+        for (int index = 0; index < 8; ++index) own[index] += residual[index] * factors[index];
+        set_eight(sums_at(column), half, own);
+      }
+    }
+  }
+
+  INLINE void start_sums(int column, const Eight& biases) {
+    set_eight(sums_at(column), 0, biases);
+    set_eight(sums_at(column), 1, biases);
+  }
+
+  INLINE void project_attended() {
+#pragma unroll
+    for (int column = 0; column < WIDTH; column += 32) start_sums(column, load_terms(layer.output_bias + column + fragment_column()));
     pin(x[0]);
     pin(x[1]);
+    memory.rows_filled(group).wait(0);
 #pragma unroll 1
     for (int box = 0; box < BOXES; ++box) {
       take_turn([&](int half, Boxes weights) {
 #pragma unroll
         for (int step = 0; step < 4; ++step) wgmma(x[half], left_side(box, step), weights.operand(0, step), true);
       });
+      synchronize();
+      fetch_residual(box);
     }
     pin(x[0]);
     pin(x[1]);
+    memory.terms_filled().wait(0);
+    wait_for_all_copies();
+    add_left_side(memory.output_residual_weight());
   }
 
   // Gives the rows mean 0 and variance 1, and makes them the left side.
@@ -237,19 +251,9 @@ struct Group {
   INLINE void synchronize() const { asm volatile("bar.sync %0, 128;" ::"r"(3 + group) : "memory"); }
 
   INLINE void add_feed_forward() {
-    memory.terms_filled().wait(0);
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        // From the left side, since normed copies of the sums would not fit in registers.
-        uint4 packed;
-        asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(packed.x), "=r"(packed.y), "=r"(packed.z), "=r"(packed.w) : "r"(left_side_at(half, column)));
-        set_eight(sums_at(column), half, widen(packed));
-      }
-      const u32 own = 4 * (column + fragment_column());
-      start_sums(column, load_shared_terms(memory.down_residual_weight() + own), load_shared_terms(memory.down_bias() + own));
-    }
+    for (int column = 0; column < WIDTH; column += 32) start_sums(column, load_shared_terms(memory.down_bias() + 4 * (column + fragment_column())));
+    add_left_side(memory.down_residual_weight());
     pin(x[0]);
     pin(x[1]);
 #pragma unroll 1
@@ -292,51 +296,57 @@ struct Group {
     pin(x[1]);
   }
 
+  // It goes 192 columns at a time. Their stores are spread over the next three turns, since all at once would stall.
   INLINE void project_for_next_attention() {
-#pragma unroll 1
-    for (int first = 0; first < 3 * WIDTH; first += 192) {
-      Eight biases[192 / 32];
-#pragma unroll
-      for (int part = 0; part < 192 / 32; ++part) biases[part] = load_terms(layer.next_attention_bias + first + 32 * part + fragment_column());
-      float(&sums)[96] = x[0];
-#pragma unroll
-      for (int box = 0; box < BOXES; box += 2) {
-        take_turn([&](int half, Boxes weights) {
-#pragma unroll
-          for (int step = 0; step < 4; ++step) wgmma(sums, left_side(box + half, step), weights.operand(0, step), box | half | step);
-        });
-      }
-      pin(sums);
+    constexpr int PARTS = 192 / 32;
+    uint4 finished[PARTS][2];
+    const auto store = [&](int first, int part) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        Stored* own = layer.next_attention_input + row(half) * 3 * WIDTH + first + fragment_column();
+        store_packed(layer.next_attention_input + row(half) * 3 * WIDTH + first + 32 * part + fragment_column(), finished[part][half]);
+      }
+    };
+#pragma unroll 1
+    for (int first = 0; first < 3 * WIDTH; first += 192) {
+      Eight biases[PARTS];
 #pragma unroll
-        for (int part = 0; part < 192 / 32; ++part) {
-          Eight values = eight_of(sums + 16 * part, half);
+      for (int part = 0; part < PARTS; ++part) biases[part] = load_terms(layer.next_attention_bias + first + 32 * part + fragment_column());
+#pragma unroll
+      for (int box = 0; box < BOXES; box += 2) {
+        if (first > 0) {
+          store(first - 192, box);
+          store(first - 192, box + 1);
+        }
+        take_turn([&](int half, Boxes weights) {
+#pragma unroll
+          for (int step = 0; step < 4; ++step) wgmma(x[0], left_side(box + half, step), weights.operand(0, step), box | half | step);
+        });
+      }
+      pin(x[0]);
+#pragma unroll
+      for (int part = 0; part < PARTS; ++part) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          Eight values = eight_of(sums_at(32 * part), half);
 #pragma unroll
           for (int index = 0; index < 8; ++index) values[index] += biases[part][index];
-          store_packed(own + 32 * part, narrow(values));
+          finished[part][half] = narrow(values);
         }
       }
     }
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) store(3 * WIDTH - 192, part);
   }
 
   INLINE void run() {
-#ifndef NO_TURNS
     if (group == 1) pass_turn_from(group);
-#endif
-    load_residual();
-    // The barriers are ready after this.
-    __syncthreads();
-    add_attention_output();
+    project_attended();
     normalize<false>(layer.attention_epsilon);
     add_feed_forward();
     normalize<true>(layer.output_epsilon);
     if (layer.next_attention_input) project_for_next_attention();
-#ifndef NO_TURNS
     // This takes up the turn that the other group passed last.
     if (group == 0) wait_for_turn(group);
-#endif
   }
 };
 
@@ -358,5 +368,6 @@ KERNEL(256, 1) fused_layer(const __grid_constant__ FusedLayer layer) {
     fused::fetch_terms(layer, memory);
   }
   wait_for_earlier_kernels();
+  __syncthreads();
   fused::Group(layer, warp).run();
 }

@@ -10,12 +10,9 @@ struct alignas(64) TensorMap {
 
 // The start of the block's shared memory, at the alignment that swizzled rows need.
 INLINE u32 aligned_shared_memory() {
-  extern __shared__ uint4 shared[];
-  return (shared_address(shared) + 1023) & ~1023u;
+  extern __shared__ __align__(1024) char aligned[];
+  return shared_address(aligned);
 }
-
-// The same in every lane, as the compiler can see.
-INLINE int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
 
 // True in one lane of the warp, all of which must call it.
 INLINE bool is_elected() {
@@ -32,11 +29,6 @@ struct Barrier {
   }
 
   INLINE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
-
-  // The same, on this barrier's twin in one of the cluster's blocks.
-  INLINE void arrive_in(int block) const {
-    asm volatile("{.reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin];}" ::"r"(address), "r"(block) : "memory");
-  }
 
   INLINE void arrive_and_expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
@@ -74,6 +66,11 @@ struct Ring {
   }
 
   INLINE void wait_until_filled(u32 use) const { filled(use).wait(use / STAGES % 2); }
+
+  // Each draining warp calls this.
+  INLINE void release(u32 use) const {
+    if (lane_index() == 0) drained(use).arrive();
+  }
 };
 
 INLINE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
@@ -85,13 +82,6 @@ INLINE void start_bulk_copy(u32 to, const void* from, int bytes, Barrier barrier
 INLINE void start_box_copy(u32 to, const TensorMap& map, int row, int column, Barrier barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier.address) : "memory");
 }
-
-// The same, to the same place in both blocks of a cluster.
-INLINE void start_box_copy_to_pair(u32 to, const TensorMap& map, int row, int column, Barrier barrier) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier.address), "h"(u16{3}) : "memory");
-}
-
-INLINE void synchronize_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 // Two groups of four warps take turns with the tensor cores, so that each does its other work during the other's turn.
 INLINE void wait_for_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }

@@ -76,3 +76,5 @@ template <int GROUPS_LEFT>
 INLINE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS_LEFT) : "memory");
 }
+
+INLINE void wait_for_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

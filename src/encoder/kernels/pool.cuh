@@ -23,13 +23,18 @@ struct Pool {
   int padding;
 };
 
-// Eight lanes have 64 columns of a row. The whole warp must call it.
-INLINE Eight load_normed(const Pool& pool, int row, int column, const Eight& weight, const Eight& bias) {
-  Eight x = load_eight(pool.input + u64(row) * pool.width + column, pool.width - column);
-  const RowNorm norm = row_norm<8>(pool.norm, load_row_sums<8>(pool.norm, row));
+// Eight lanes have 64 columns of each row. The whole warp must call it.
+template <int ROWS>
+INLINE void load_normed(const Pool& pool, const int (&rows)[ROWS], int column, const Eight& weight, const Eight& bias, Eight (&x)[ROWS]) {
 #pragma unroll
-  for (int index = 0; index < 8; ++index) x[index] = norm(x[index]) * weight[index] + bias[index];
-  return x;
+  for (int row = 0; row < ROWS; ++row) x[row] = load_eight(pool.input + u64(rows[row]) * pool.width + column, pool.width - column);
+  RowNorm norms[ROWS];
+  load_row_norms<8>(pool.norm, rows, norms);
+#pragma unroll
+  for (int row = 0; row < ROWS; ++row) {
+#pragma unroll
+    for (int index = 0; index < 8; ++index) x[row][index] = norms[row](x[row][index]) * weight[index] + bias[index];
+  }
 }
 
 INLINE Eight load_norm_terms(const float* terms, int column, int width) {
@@ -45,9 +50,9 @@ INLINE float combine(Pooling pooling, float so_far, float value) {
   return value > so_far || value != value ? value : so_far;
 }
 
-// A block has 64 columns of one text, and goes through its tokens 16 at a time.
+// A block has 64 columns of one text, and goes through its tokens 64 at a time.
 KERNEL(128) pool(const Pool pool) {
-  constexpr int TOKENS = 16;
+  constexpr int TOKENS = 16, AT_ONCE = 4;
   __shared__ float shares[TOKENS][64 + 1];
   if (blockIdx.x >= pool.counts->texts) return;
   const int start = pool.offsets[blockIdx.x], length = pool.offsets[blockIdx.x + 1] - start;
@@ -68,14 +73,19 @@ KERNEL(128) pool(const Pool pool) {
   Eight pooled;
 #pragma unroll
   for (float& value : pooled.values) value = nothing;
-#pragma unroll 4
-  for (int step = first; step < end; step += TOKENS) {
-    const int token = step + own_token;
-    const Eight x = load_normed(pool, start + min(token, end - 1), column, weight, bias);
-    const float factor = pool.pooling == WEIGHTED_MEAN ? token + 1 : 1;
+  for (int step = first; step < end; step += AT_ONCE * TOKENS) {
+    int rows[AT_ONCE];
 #pragma unroll
-    for (int index = 0; index < 8; ++index) {
-      pooled[index] = combine(pool.pooling, pooled[index], token < end ? factor * x[index] : nothing);
+    for (int row = 0; row < AT_ONCE; ++row) rows[row] = start + min(step + row * TOKENS + own_token, end - 1);
+    Eight x[AT_ONCE];
+    load_normed(pool, rows, column, weight, bias, x);
+#pragma unroll
+    for (int row = 0; row < AT_ONCE; ++row) {
+      const int token = step + row * TOKENS + own_token;
+      if (token >= end) break;
+      const float factor = pool.pooling == WEIGHTED_MEAN ? token + 1 : 1;
+#pragma unroll
+      for (int index = 0; index < 8; ++index) pooled[index] = combine(pool.pooling, pooled[index], factor * x[row][index]);
     }
   }
 #pragma unroll
@@ -98,10 +108,12 @@ KERNEL(128) keep_each_token(const Pool pool) {
   wait_for_earlier_kernels();
   const int rows = pool.counts->rows, row = 16 * blockIdx.x + threadIdx.x / 8;
   const int column = 64 * blockIdx.y + 8 * (threadIdx.x % 8);
-  const Eight x = load_normed(pool, min(row, rows - 1), column, load_norm_terms(pool.norm_weight, column, pool.width),
-                              load_norm_terms(pool.norm_bias, column, pool.width));
+  const Eight weight = load_norm_terms(pool.norm_weight, column, pool.width);
+  const Eight bias = load_norm_terms(pool.norm_bias, column, pool.width);
+  Eight x[1];
+  load_normed(pool, {min(row, rows - 1)}, column, weight, bias, x);
 #pragma unroll
   for (int index = 0; index < 8; ++index) {
-    if (row < rows && column + index < pool.width) pool.output[u64(row) * pool.output_stride + column + index] = x[index];
+    if (row < rows && column + index < pool.width) pool.output[u64(row) * pool.output_stride + column + index] = x[0][index];
   }
 }

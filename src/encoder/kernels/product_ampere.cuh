@@ -35,7 +35,8 @@ INLINE void product_ampere(const Product& product) {
 
   const int lane = lane_index(), own_row = 32 * (threadIdx.x / 64), own_column = 64 * (threadIdx.x / 32 % 2);
   const bool has_work = first_row + own_row < rows && first_column + own_column < product.outputs;
-  float sums[2][32] = {};
+  Sums<ENDING, 2, 16, 64> sums(product, first_row + own_row, first_column + own_column);
+  if (has_work) sums.start();
   for (int step = 0; step < steps; ++step) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
@@ -54,18 +55,13 @@ INLINE void product_ampere(const Product& product) {
         const uint4 weights = load_matrices(stage_of(step) + SIDE_BYTES + swizzled(line, chunk + lane / 8 % 2));
 #pragma unroll
         for (int slab = 0; slab < 2; ++slab) {
-          mma(sums[slab] + column / 2, inputs[slab], weights.x, weights.y);
-          mma(sums[slab] + column / 2 + 4, inputs[slab], weights.z, weights.w);
+          mma(sums.values[slab] + column / 2, inputs[slab], weights.x, weights.y);
+          mma(sums.values[slab] + column / 2 + 4, inputs[slab], weights.z, weights.w);
         }
       }
     }
   }
-  if (!has_work) return;
-
-  Slab<ENDING, 64> slabs[2];
-#pragma unroll
-  for (int slab = 0; slab < 2; ++slab) slabs[slab].begin(product, first_row + own_row + 16 * slab, first_column + own_column);
-  finish_slabs(product, slabs, sums);
+  if (has_work) sums.finish();
 }
 
 KERNEL(256) ampere_plain(const Product product) { product_ampere<Ending::PLAIN>(product); }

@@ -6,16 +6,14 @@
 
 #include "epilogue.cuh"
 
-constexpr int FEW_ROWS_MOST_WARPS = 16;
+constexpr int FEW_ROWS_MOST_WARPS = 12;
 
-template <Ending ENDING>
-INLINE void product_few_rows(const Product& product) {
+using Shares = float4[FEW_ROWS_MOST_WARPS][4][32];
+
+INLINE void multiply_few_rows(const Product& product, Shares& shares, int warps) {
   // Steps of 32 in depth that a warp loads together.
-  constexpr int STEPS = 3;
-  __shared__ float4 shares[FEW_ROWS_MOST_WARPS][4][32];
-  const int warp = threadIdx.x / 32, warps = blockDim.x / 32, depth = product.inputs;
-  const int rows = product.counts->rows, first_row = 16 * blockIdx.y, first_column = 32 * blockIdx.x;
-  if (first_row >= rows) return;
+  constexpr int STEPS = 4;
+  const int warp = threadIdx.x / 32, depth = product.inputs, first_row = 16 * blockIdx.y, first_column = 32 * blockIdx.x;
 
   const Stored* own_weights = product.weight + u64(first_column + fragment_row()) * depth + fragment_column();
   uint4 weights[STEPS][4];
@@ -35,7 +33,6 @@ INLINE void product_few_rows(const Product& product) {
   for (int later = round + 64 * warp; later < depth; later += 64 * warps) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(product.weight + u64(first_column + lane_index()) * depth + later));
   }
-  const ColumnTerms<ENDING> terms(product, first_column);
   wait_for_earlier_kernels();
 
   const Stored* upper = product.input + u64(first_row + fragment_row()) * depth + fragment_column();
@@ -50,8 +47,6 @@ INLINE void product_few_rows(const Product& product) {
     }
   };
   load_inputs(start);
-  Slab<ENDING, 32> slab;
-  if (warp == 0) slab.begin(product, first_row, first_column);
 
   float sums[16] = {};
   while (true) {
@@ -73,25 +68,43 @@ INLINE void product_few_rows(const Product& product) {
     const float* own = sums + 4 * eighth;
     shares[warp][eighth][lane_index()] = {own[0], own[1], own[2], own[3]};
   }
-  __syncthreads();
-  if (warp != 0) return;
-#pragma unroll 3
-  for (int other = 1; other < warps; ++other) {
+  asm volatile("bar.arrive 1, %0;" ::"r"(blockDim.x) : "memory");
+}
+
+// One more warp starts the sums meanwhile, and then adds the others' shares.
+template <Ending ENDING>
+INLINE void finish_few_rows(const Product& product, Shares& shares, int warps) {
+  Sums<ENDING, 1, 16, 32> sums(product, 16 * blockIdx.y, 32 * blockIdx.x);
+  wait_for_earlier_kernels();
+  sums.start();
+  asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+#pragma unroll 4
+  for (int other = 0; other < warps; ++other) {
 #pragma unroll
     for (int eighth = 0; eighth < 4; ++eighth) {
       const float4 share = shares[other][eighth][lane_index()];
-      float* own = sums + 4 * eighth;
+      float* own = sums.values[0] + 4 * eighth;
       own[0] += share.x;
       own[1] += share.y;
       own[2] += share.z;
       own[3] += share.w;
     }
   }
-  slab.take_norms(product);
-  slab.store(product, 0, sums, terms);
-  if (ENDING == Ending::RESIDUAL) slab.store_sums(product);
+  sums.finish();
 }
 
-KERNEL(32 * FEW_ROWS_MOST_WARPS) few_rows_plain(const Product product) { product_few_rows<Ending::PLAIN>(product); }
-KERNEL(32 * FEW_ROWS_MOST_WARPS) few_rows_activation(const Product product) { product_few_rows<Ending::ACTIVATION>(product); }
-KERNEL(32 * FEW_ROWS_MOST_WARPS) few_rows_residual(const Product product) { product_few_rows<Ending::RESIDUAL>(product); }
+template <Ending ENDING>
+INLINE void product_few_rows(const Product& product) {
+  __shared__ Shares shares;
+  if (16 * blockIdx.y >= product.counts->rows) return;
+  const int warps = blockDim.x / 32 - 1;
+  if (threadIdx.x / 32 < warps) {
+    multiply_few_rows(product, shares, warps);
+  } else {
+    finish_few_rows<ENDING>(product, shares, warps);
+  }
+}
+
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_plain(const Product product) { product_few_rows<Ending::PLAIN>(product); }
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_activation(const Product product) { product_few_rows<Ending::ACTIVATION>(product); }
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_residual(const Product product) { product_few_rows<Ending::RESIDUAL>(product); }

@@ -68,7 +68,10 @@ INLINE Eight widen(uint4 packed) {
 
 INLINE uint4 load_packed(const Stored* from) { return *reinterpret_cast<const uint4*>(from); }
 
-INLINE void store_packed(Stored* to, uint4 packed) { *reinterpret_cast<uint4*>(to) = packed; }
+// Left to itself, the compiler sometimes splits this into four stores, which is several times slower.
+INLINE void store_packed(Stored* to, uint4 packed) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z), "r"(packed.w));
+}
 
 // Widths are multiples of 64 in half precision, so all eight exist.
 INLINE Eight load_eight(const Stored* from, int) { return widen(load_packed(from)); }
