@@ -2,9 +2,11 @@
 # and merges the classes that appear in both.
 
 import sys
-from collections.abc import Callable, Coroutine, Generator, Sequence
-from typing import Any, NoReturn, Protocol, SupportsIndex, TypeAlias, TypeVar, final, overload, type_check_only
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
+from contextvars import Context as _Variables
+from typing import Any, Literal, NoReturn, Protocol, SupportsIndex, TypeAlias, TypeVar, final, overload, type_check_only
 
+import numpy as np
 import numpy.typing as npt
 from _typeshed import ReadableBuffer
 from typing_extensions import CapsuleType, Self
@@ -41,6 +43,10 @@ _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Offsets: TypeAlias = Sequence[int] | npt.NDArray[Any]
 _Array: TypeAlias = _HostArray | _DeviceArray
 _Arrays: TypeAlias = _Array | Sequence[_Array] | dict[str, Any]
+_Floats: TypeAlias = npt.NDArray[np.float32]
+_Task: TypeAlias = Literal["embed", "rerank", "classify", "classify_tokens"]
+_Precision: TypeAlias = Literal["float16", "bfloat16", "float32"]
+_Pooling: TypeAlias = Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"]
 _Out = TypeVar("_Out", bound=_HostArrays)
 _Results = TypeVar("_Results", bound=_Arrays)
 _ManyResults = TypeVar("_ManyResults", bound=_Array | Sequence[_Arrays])
@@ -61,6 +67,18 @@ class _LoopWaker:
 class _Operation:
     def poll(self, loop_waker: _LoopWaker, token: int) -> tuple[object] | None: ...
     def cancel(self) -> None: ...
+
+@final
+class _Wakeup:
+    def __new__(cls, event_loop: object) -> _Wakeup: ...
+    def take_sleeper(self) -> tuple[_Variables, Callable[[_Wakeup], object]] | None: ...
+    def __await__(self) -> Generator[Any]: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Self: ...
+    def get_loop(self) -> object: ...
+    def add_done_callback(self, callback: Callable[[_Wakeup], object], *, context: _Variables) -> None: ...
+    def result(self) -> None: ...
+    def cancel(self, msg: object = None) -> bool: ...
 
 @final
 class Scope:
@@ -287,3 +305,164 @@ class Lease:
         """Copies an array to an input."""
     def read_output(self, index: int, out: _HostArray) -> None:
         """Waits for an output, and copies it to an array."""
+
+class Encoder:
+    def __new__(
+        cls,
+        name_or_path: str | _Path,
+        *,
+        revision: str | None = None,
+        context: Context | None = None,
+        precision: _Precision | None = None,
+        truncate: bool = False,
+        task: _Task | None = None,
+        pooling: _Pooling | None = None,
+        normalize: bool | None = None,
+        max_tokens: int | None = None,
+        lanes: int | None = None,
+        max_packed_requests: int | None = None,
+        max_packed_rows: int | None = None,
+        max_waiting: int | None = None,
+        lane_timeout_ms: int | None = None,
+    ) -> Encoder:
+        """Loads a model by its name on the Hugging Face Hub, or from a folder.
+
+        What is not set comes from the folder, or is chosen for the GPU. With no `context`, it uses the first device's
+        primary one. A text of more than `max_tokens` is a `TooLargeError`, unless `truncate` is set. A pack holds up
+        to `max_packed_requests` texts, of `max_packed_rows` tokens together. A caller gets `LaneTimeoutError` if
+        `max_waiting` others wait already, or after `lane_timeout_ms`.
+        """
+    def __aenter__(self) -> Coroutine[Any, Any, Self]: ...
+    def __aexit__(self, *exception: object) -> Coroutine[Any, Any, None]: ...
+    @property
+    def task(self) -> _Task:
+        """What the model is for."""
+    @property
+    def precision(self) -> _Precision:
+        """The type in which it computes."""
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool | None = None,
+    ) -> _Floats:
+        """A text's vector, or a matrix with a row for each of any number of texts.
+
+        `prompt`, or the folder's prompt called `prompt_name`, goes before each text. `dimensions` keeps only a
+        vector's first values. `truncate` replaces the encoder's own.
+        """
+    def embed_async(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool | None = None,
+    ) -> Coroutine[Any, Any, _Floats]:
+        """Like `embed`, without blocking a thread."""
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_k: int | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> list[Ranked]:
+        """The documents that best answer `query`, best first: `top_k` of them, or all. `raw` gives logits as scores."""
+    def rerank_async(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_k: int | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> Coroutine[Any, Any, list[Ranked]]:
+        """Like `rerank`, without blocking a thread."""
+    def score(
+        self,
+        pairs: Iterable[Sequence[str]],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> _Floats:
+        """A matrix with a row for each pair of texts, and a score for each label. `raw` gives the logits."""
+    def score_async(
+        self,
+        pairs: Iterable[Sequence[str]],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> Coroutine[Any, Any, _Floats]:
+        """Like `score`, without blocking a thread."""
+    def classify(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> _Floats:
+        """A text's score for each label, or a matrix with a row for each of many. `raw` gives the logits."""
+    def classify_async(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+        raw: bool = False,
+    ) -> Coroutine[Any, Any, _Floats]:
+        """Like `classify`, without blocking a thread."""
+    @overload
+    def classify_tokens(
+        self, texts: str, *, prompt: str | None = None, prompt_name: str | None = None, truncate: bool | None = None
+    ) -> _Floats:  # type: ignore[overload-overlap]
+        """A text's logits, with a row for each token and a column for each label, or a list of these for many texts."""
+    @overload
+    def classify_tokens(
+        self,
+        texts: Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+    ) -> list[_Floats]: ...
+    @overload
+    def classify_tokens_async(
+        self, texts: str, *, prompt: str | None = None, prompt_name: str | None = None, truncate: bool | None = None
+    ) -> Coroutine[Any, Any, _Floats]:  # type: ignore[overload-overlap]
+        """Like `classify_tokens`, without blocking a thread."""
+    @overload
+    def classify_tokens_async(
+        self,
+        texts: Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool | None = None,
+    ) -> Coroutine[Any, Any, list[_Floats]]: ...
+    @overload
+    def tokenize(self, texts: str) -> list[int]:  # type: ignore[overload-overlap]
+        """A text's ids, with the special tokens and no prompt, or a list of these for many. They are never cut."""
+    @overload
+    def tokenize(self, texts: Iterable[str]) -> list[list[int]]: ...
+    @overload
+    def tokenize_async(self, texts: str) -> Coroutine[Any, Any, list[int]]:  # type: ignore[overload-overlap]
+        """Like `tokenize`, without holding up the event loop."""
+    @overload
+    def tokenize_async(self, texts: Iterable[str]) -> Coroutine[Any, Any, list[list[int]]]: ...

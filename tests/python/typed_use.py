@@ -27,3 +27,15 @@ async def serve(request: NDArray[np.float32]) -> NDArray[np.float32]:
         pipeline.run({"x": request}).sum()
         len(await pipeline.run_many_async([request, (request, buffer)]))
         return await pipeline.run_async(request, buffer.download(out=np.empty_like(request)))
+
+
+async def search(query: str, documents: list[str]) -> list[str]:
+    async with cushare.Encoder(Path("model"), precision="float16") as encoder:
+        cushare.Encoder("model", task="search")  # type: ignore[arg-type]
+        encoder.embed([b"bytes"])  # type: ignore[list-item]
+        (await encoder.embed_async(iter(documents), dimensions=8) @ encoder.embed(query, prompt_name="query")).argmax()
+        encoder.score(zip(documents, documents, strict=True), raw=True).sum()
+        encoder.classify_tokens(query).argmax()
+        encoder.classify_tokens(documents).pop().argmax()
+        sum(encoder.tokenize(query)) + sum((await encoder.tokenize_async(documents))[0])
+        return [documents[found.index] for found in await encoder.rerank_async(query, documents, top_k=3)]

@@ -15,6 +15,7 @@ use pyo3::sync::PyOnceLock;
 
 use crate::convert::ToPy;
 use crate::generated::{Event, Stream};
+use crate::wakeup::Wakeup;
 use crate::{gil, interpreter};
 
 type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Bound<'_, PyAny>>>;
@@ -29,6 +30,19 @@ pub fn coroutine<'py, T: ToPy + 'static>(
     let complete = COMPLETE
         .get_or_try_init(py, || interpreter::import(py, "cushare._aio")?.getattr("complete").map(Bound::unbind))?;
     interpreter::call(complete.bind(py), (Operation(Mutex::new(Some(Box::pin(future)))),))
+}
+
+/// Lets the event loop run everything else that is ready.
+pub async fn yield_now() {
+    let mut has_yielded = false;
+    std::future::poll_fn(|task| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 #[pymethods]
@@ -144,5 +158,6 @@ impl Wake for TaskWaker {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.setattr("_Operation", module.py().get_type::<Operation>())?;
+    module.setattr("_Wakeup", module.py().get_type::<Wakeup>())?;
     module.setattr("_LoopWaker", module.py().get_type::<LoopWaker>())
 }

@@ -157,6 +157,13 @@ impl ToPy for Py<PyAny> {
     }
 }
 
+/// For a future that can also fail with an exception of Python's.
+impl<T: ToPy> ToPy for PyResult<T> {
+    fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        self?.to_py(py)
+    }
+}
+
 impl<T: FromPy> FromPy for Option<T> {
     fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
         (!value.is_none()).then(|| T::from_py(value)).transpose()

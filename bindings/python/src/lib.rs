@@ -18,6 +18,7 @@ mod interpreter;
 mod overlap;
 mod task_streams;
 mod values;
+mod wakeup;
 
 mod array;
 mod batch;
@@ -25,6 +26,7 @@ mod body;
 mod context_block;
 mod dlpack;
 mod element;
+mod encoder;
 mod export;
 mod import;
 mod inputs;
