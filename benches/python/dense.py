@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import cushare
 import measure
-from cushare._demo import LAYERS, WIDTH, dense_pipeline, on_cpu
+from cushare._dense import LAYERS, WIDTH, dense_pipeline, on_cpu
 
 Floats = NDArray[np.float32]
 Serve = Callable[[Floats, Floats], object]

@@ -1,4 +1,4 @@
-//! Generates the module and its stubs from the UDL, and gathers the demo's workload. pyproject.toml packs them.
+//! Generates the module and its stubs from the UDL, and gathers the dense workload. pyproject.toml packs them.
 
 use std::path::PathBuf;
 use std::{env, fs};

@@ -21,7 +21,7 @@ import numpy as np
 
 import cushare
 import driver
-from cushare._demo import LAYERS, WIDTH, dense_pipeline, on_cpu
+from cushare._dense import LAYERS, WIDTH, dense_pipeline, on_cpu
 from support import ROOT, assert_clean, elsewhere
 
 SAMPLES = 20

@@ -185,6 +185,11 @@ def python(*arguments, cwd=HERE, under=(), seconds=None, **environment):
     return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False)
 
 
+def no_hub(empty_folder):
+    """The environment of a process that can find no model by name."""
+    return {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(empty_folder)}
+
+
 def own_process(*, clean=True, **environment):
     """Runs a test in a new interpreter, which must exit with 0 and print nothing to stderr."""
 

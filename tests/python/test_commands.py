@@ -8,23 +8,40 @@ import pytest
 
 import driver
 import soak
-from support import KERNELS, ROOT, python
+from support import KERNELS, ROOT, no_hub, python
 
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
 NEEDS_A_MODEL = ("# Needs minilm.onnx", "# Needs transformers")
+NEEDS_THE_HUB = "# Downloads"
+needs_the_hub = pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads a model")
 
 
-def test_the_demo_checks_every_result():
+@needs_the_hub
+def test_the_demo_searches_and_checks_every_vector():
     result = python("-m", "cushare", "demo", "--threads", "2", "--requests", "3")
     assert result.returncode == 0, result.stderr
+    for query, best in [("wifi", "Restart the router"), ("dog", "Our puppy"), ("inflation", "The central bank")]:
+        assert re.search(rf"{query}.*\n +0\.\d\d  {best}", result.stdout)
+    assert re.search(r"match the list's +6 of 6", result.stdout) and "runs on the CPU" in result.stdout
+
+
+@needs_the_hub
+def test_the_demo_fails_on_wrong_vectors():
+    result = python("-c", "from cushare import _demo; _demo.LEAST_COSINE = 1.1; exit(_demo.run(1, 2))")
+    assert result.returncode == 1 and re.search(r"match the list's +0 of 2", result.stdout)
+
+
+def test_with_no_network_the_demo_says_so_and_checks_a_kernel(tmp_path):
+    result = python("-m", "cushare", "demo", "--threads", "2", "--requests", "3", **no_hub(tmp_path))
+    assert result.returncode == 0 and "cannot be downloaded" in result.stdout, result.stderr
     assert re.search(r"match the CPU +6 of 6", result.stdout) and re.search(r"packs +[1-6],", result.stdout)
     assert ("not measured on the simulator" in result.stdout) == driver.SIMULATED
 
 
-def test_the_demo_fails_on_wrong_results():
-    sabotage = "from cushare import _demo; _demo.on_cpu = lambda request, weights: request; exit(_demo.run(1, 2))"
-    result = python("-c", sabotage, CUSHARE_DRIVER="sim")
+def test_the_demo_fails_on_wrong_results(tmp_path):
+    sabotage = "from cushare import _demo, _dense; _dense.on_cpu = lambda request, _: request; exit(_demo.run(1, 2))"
+    result = python("-c", sabotage, CUSHARE_DRIVER="sim", **no_hub(tmp_path))
     assert result.returncode == 1 and re.search(r"match the CPU +0 of 2", result.stdout)
 
 
@@ -51,7 +68,7 @@ def test_the_doctor_gives_a_remedy():
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert samples
-    left_out = (*NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else NEEDS_A_MODEL
+    left_out = (*NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else (*NEEDS_A_MODEL, NEEDS_THE_HUB)
     runnable = [sample for sample in samples if not sample.startswith(left_out)]
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)

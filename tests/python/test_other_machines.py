@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cushare
-from support import ROOT, python
+from support import ROOT, no_hub, python
 
 pytestmark = pytest.mark.simulator
 
@@ -25,8 +25,8 @@ def doctor(**settings):
 
 
 @on_old_machines
-def test_the_demo_runs(machine):
-    done = python("-m", "cushare", "demo", "--threads", 2, "--requests", 3, **machine)
+def test_the_demo_runs(machine, tmp_path):
+    done = python("-m", "cushare", "demo", "--threads", 2, "--requests", 3, **machine, **no_hub(tmp_path))
     assert done.returncode == 0, done.stderr
 
 

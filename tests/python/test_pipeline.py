@@ -10,7 +10,7 @@ import pytest
 
 import cushare
 import driver
-from cushare import Layout, _demo
+from cushare import Layout, _dense
 from support import KERNELS, ROOT, elsewhere, ints, live, on_threads, same
 
 
@@ -31,7 +31,7 @@ def test_ragged(ctx):
     random = np.random.default_rng(1)
     weights = (random.standard_normal((8, 128, 128)) / 8).astype(np.float32)
     requests = [random.standard_normal((rows, 128), np.float32) for rows in sizes]
-    pipeline = _demo.dense_pipeline(ctx, weights, 4, max(sizes))
+    pipeline = _dense.dense_pipeline(ctx, weights, 4, max(sizes))
 
     def caller(index):
         mine = requests[index:] + requests[:index]
@@ -39,7 +39,7 @@ def test_ragged(ctx):
 
     for results in on_threads(8, caller):
         for request, result in results:
-            np.testing.assert_allclose(result, _demo.on_cpu(request, weights), rtol=1e-3, atol=1e-3)
+            np.testing.assert_allclose(result, _dense.on_cpu(request, weights), rtol=1e-3, atol=1e-3)
     assert pipeline.stats().graph_hits > 0
 
 

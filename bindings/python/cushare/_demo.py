@@ -1,66 +1,46 @@
-"""The dense workload: each request is some rows of 128 floats, and passes through 8 matrix layers."""
+"""`python -m cushare demo`: embeds sentences from several threads, checks each vector, and shows a search."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
 
 import numpy as np
-from numpy.typing import NDArray
 
 import cushare
+from cushare import _dense
 
-WIDTH = 128
-LAYERS = 8
-Floats = NDArray[np.float32]
-
-
-def dense_body(ctx: cushare.Context, weights: Floats) -> Callable[[cushare.Lane], None]:
-    kernel = ctx.load(resources.files("cushare").joinpath("dense.ptx").read_bytes()).kernel("dense")
-    layers = [ctx.upload(layer).readonly() for layer in weights]
-
-    def body(lane: cushare.Lane) -> None:
-        rows, source, target = lane.shape[0], lane.input, lane.output
-        for layer in layers:
-            # A block reads its whole row before it writes, so later layers work in place.
-            kernel.launch(rows, WIDTH, source, layer, target, np.int32(rows))
-            source = target
-
-    return body
-
-
-def dense_pipeline(
-    ctx: cushare.Context, weights: Floats, lanes: int, max_rows: int, packed: int = 0
-) -> cushare.Pipeline:
-    """With no declared arrays, so each call takes a lane alone."""
-    limit = max_rows * WIDTH * 4
-    body = dense_body(ctx, weights)
-    return cushare.Pipeline(
-        ctx, body, lanes=lanes, max_input_bytes=limit, max_output_bytes=limit, max_packed_requests=packed, name="dense"
-    )
-
-
-def packing_pipeline(ctx: cushare.Context, weights: Floats, max_rows: int) -> cushare.Pipeline:
-    """With declared arrays, so callers that wait together share a pack."""
-    return cushare.Pipeline(
-        ctx,
-        dense_body(ctx, weights),
-        inputs=[cushare.ArraySpec("features", np.float32, ["rows", WIDTH])],
-        outputs=[cushare.ArraySpec("activations", np.float32, ["rows", WIDTH])],
-        max_sizes={"rows": max_rows},
-        max_packed_requests=8,
-        lanes=4,
-        name="dense",
-    )
-
-
-def on_cpu(request: Floats, weights: Floats) -> Floats:
-    for layer in weights:
-        request = np.maximum(request @ layer, 0)
-    return request
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = (
+    "The night train to Vienna is running forty minutes behind schedule.",
+    "Signal faults have held up services across the rail network all morning.",
+    "Ferries to the island stop sailing when the wind passes gale force.",
+    "Cyclists may take the towpath as far as the old mill.",
+    "Simmer the lentils with onion and cumin until they fall apart.",
+    "A sourdough loaf needs a hot oven and plenty of steam.",
+    "The soup needs more salt.",
+    "Green tea turns bitter if the water is too hot.",
+    "Restart the router if your laptop cannot reach the internet.",
+    "The backup runs at midnight, and keeps thirty days of history.",
+    "A graphics card does thousands of small sums at the same time.",
+    "Never use the same password on two sites.",
+    "Our puppy chews the furniture whenever we leave the house.",
+    "Cats sleep for most of the day and hunt at dusk.",
+    "Swallows fly south before the first frost.",
+    "Tomato plants want full sun and a deep watering twice a week.",
+    "The central bank raised interest rates to slow rising prices.",
+    "Rents in the city centre have doubled in ten years.",
+    "She scored the winning goal in the last minute of the final.",
+    "Stretch gently after a long run to ease sore legs.",
+    "The telescope found a planet circling a nearby star.",
+    "Heavy rain is expected in the hills by Thursday evening.",
+    "The museum shows Dutch paintings from the seventeenth century.",
+    "He practises the cello for an hour before breakfast.",
+)
+QUERIES = ("Why is my wifi down?", "My dog keeps wrecking the sofa", "What is being done about inflation?")
+# How closely a text's vector must agree with the one that it gets in other company.
+LEAST_COSINE = 0.9999
 
 
 def _choose_driver() -> None:
@@ -83,51 +63,57 @@ def _is_simulated() -> bool:
     return True
 
 
+def _search(
+    encoder: cushare.Encoder, threads: int, requests: int | None, simulated: bool
+) -> tuple[dict[str, str], int]:
+    """Prints a search's results. Returns a report on the threads' calls, and how many were answered wrongly."""
+    vectors = encoder.embed(SENTENCES)
+    for query, vector in zip(QUERIES, encoder.embed(QUERIES), strict=True):
+        scores = vectors @ vector
+        print(f"\n  {query}")
+        for index in np.argsort(-scores)[:2]:
+            print(f"    {scores[index]:5.2f}  {SENTENCES[index]}")
+
+    count = requests or (6 if simulated else 2048)
+    shares = [[(thread * count + step) % len(SENTENCES) for step in range(count)] for thread in range(threads)]
+
+    def embed_each(share: list[int]) -> list[_dense.Floats]:
+        return [encoder.embed(SENTENCES[index]) for index in share]
+
+    packs_before = encoder.metrics().packs
+    start = time.perf_counter()
+    with ThreadPoolExecutor(threads) as pool:
+        results = list(pool.map(embed_each, shares))
+    seconds = time.perf_counter() - start
+
+    total = threads * count
+    cosines = np.sum(np.array(results) * vectors[np.array(shares)], axis=-1)
+    right = int(np.sum(cosines >= LEAST_COSINE))
+    report = {
+        "model": f"{MODEL}, in {encoder.precision}",
+        "calls": f"{total:,}, of one sentence each, in {encoder.metrics().packs - packs_before:,} packs",
+        "match the list's": f"{right:,} of {total:,}",
+        "calls a second": "not measured on the CPU" if simulated else f"{total / seconds:,.0f}",
+    }
+    return report, total - right
+
+
 def run(threads: int, requests: int | None) -> int:
     _choose_driver()
     ctx = cushare.Context.primary(0)
     simulated = _is_simulated()
-    sizes = [int(rows) for rows in resources.files("cushare").joinpath("rows.txt").read_text().split()]
-    if simulated:
-        print("Running on the simulated driver, with fewer and smaller requests. Its speed says nothing about a GPU.")
-        sizes = [rows // 32 + 1 for rows in sizes[:16]]
-    count = requests or (12 if simulated else 2048)
+    try:
+        encoder = cushare.Encoder(MODEL, context=ctx)
+    except cushare.NotFoundError as error:
+        print(f"The model cannot be downloaded, so this checks a kernel that needs no network.\n  {error}")
+        report, wrong = _dense.check(ctx, threads, requests, simulated)
+    else:
+        if simulated:
+            print("The model runs on the CPU, so its speed says nothing about a GPU.")
+        with encoder:
+            report, wrong = _search(encoder, threads, requests, simulated)
 
-    random = np.random.default_rng(0)
-    weights = (random.standard_normal((LAYERS, WIDTH, WIDTH)) * np.sqrt(2 / WIDTH)).astype(np.float32)
-    inputs = [random.standard_normal((rows, WIDTH), np.float32) for rows in sizes]
-    expected = [on_cpu(request, weights) for request in inputs]
-    # Results are kept and checked between timed rounds, so that the check costs the pipeline nothing.
-    round_size = 256
-
-    def serve(work: list[tuple[int, Floats]]) -> None:
-        for index, out in work:
-            pipeline.run(inputs[index], out)
-
-    seconds, wrong = 0.0, 0
-    with packing_pipeline(ctx, weights, max(sizes)) as pipeline, ThreadPoolExecutor(threads) as pool:
-        if not simulated:
-            pipeline.warm_up_all()
-        for first in range(0, count, round_size):
-            steps = range(first, min(first + round_size, count))
-            indices = [[(thread * 131 + step) % len(inputs) for step in steps] for thread in range(threads)]
-            work = [[(index, np.full_like(inputs[index], np.nan)) for index in share] for share in indices]
-            start = time.perf_counter()
-            list(pool.map(serve, work))
-            seconds += time.perf_counter() - start
-            wrong += sum(not np.allclose(out, expected[index], 1e-3, 1e-3) for share in work for index, out in share)
-        metrics = pipeline.metrics()
-
-    total = threads * count
-    table = {
-        "device": cushare.devices()[0].name,
-        "threads": threads,
-        "requests": f"{total:,}, of {min(sizes)} to {max(sizes)} rows",
-        "packs": f"{metrics.packs:,}, with {metrics.fill:.0%} of their rows in use",
-        "match the CPU": f"{total - wrong:,} of {total:,}",
-        "requests a second": "not measured on the simulator" if simulated else f"{total / seconds:,.0f}",
-    }
     print()
-    for name, value in table.items():
+    for name, value in {"device": cushare.devices()[0].name, "threads": str(threads), **report}.items():
         print(f"  {name:<18} {value}")
     return int(wrong > 0)
