@@ -96,6 +96,19 @@ build_native() {
   cargo build --quiet --release --package cushare --features uniffi
 }
 
+# Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...
+copy_rust_programs() {
+  need python3 python3
+  # A folder of its own: the core has other features here than in libcushare.so, and each build would undo the other.
+  CARGO_TARGET_DIR=$TARGET/rust cargo test --quiet --release --no-run --package cushare "${@:2}" \
+    --message-format json-render-diagnostics | python3 -c '
+import json, shutil, sys
+for artifact in map(json.loads, sys.stdin):
+    if artifact.get("executable"):
+        shutil.copy(artifact["executable"], sys.argv[1] + "/" + artifact["target"]["name"])
+' "$1"
+}
+
 # Builds Rust's reference, and compares the interface in it with api/rust.txt: check_rust_interface [--update]
 check_rust_interface() {
   RUSTDOCFLAGS="--deny warnings" cargo doc --quiet --no-deps --package cushare

@@ -354,3 +354,41 @@ fn a_drain_covers_each_earlier_job_and_what_it_leaves_behind() {
         assert!(queue.has_finished_all_before(next_ticket) && queue.len() == 0 && freed.load(SeqCst) == 2);
     });
 }
+
+#[test]
+fn a_long_list_lets_others_pass_and_still_moves() {
+    let model = || {
+        let model = Model::new(1, None);
+        let mut lane = model.queue.try_take(ANY).unwrap();
+        for (number, admission) in (0..).zip([[Admission::Background; 3], [Admission::New; 3]].concat()) {
+            model.queue.join([Job { number, rows: 2 }], admission, None, Start::AtOnce).unwrap();
+        }
+        for expected in [[0, 3], [1, 4], [2, 5]] {
+            let jobs;
+            (lane, jobs) = model.queue.put(lane).remove(0);
+            assert_eq!(jobs.iter().map(|job| job.number).collect::<Vec<_>>(), expected);
+        }
+        assert!(model.queue.put(lane).is_empty());
+    };
+    shuttle::check_dfs(model, None);
+}
+
+#[test]
+fn a_call_that_has_begun_is_served_while_the_queue_finishes() {
+    check(|| {
+        let model = Model::new(1, None);
+        let caller = model.spawn(|model| {
+            if model.queue.admit_batch().is_err() {
+                return model.end([0, 1].map(|number| Job { number, rows: 4 }));
+            }
+            for (number, admission) in [(0, Admission::Begun), (1, Admission::Background)] {
+                model.run(model.queue.join([Job { number, rows: 4 }], admission, None, Start::AtOnce).unwrap().1);
+            }
+            model.queue.end_batch();
+        });
+        model.queue.finish();
+        join_all([caller]);
+        assert_eq!(model.queue.admit_batch(), Err(Refusal::Finishing));
+        model.assert_at_rest(1, 2);
+    });
+}

@@ -2,6 +2,7 @@
 
 mod bare;
 mod driver;
+mod encoder;
 mod measure;
 mod onnx;
 mod served;
@@ -178,6 +179,10 @@ impl Bench<'_> {
 }
 
 fn main() -> Outcome {
+    let mut flags = pico_args::Arguments::from_env();
+    if let Some(folder) = flags.opt_value_from_str::<_, String>("--encoder")? {
+        return encoder::run(&folder, flags);
+    }
     let options = &Options::parse()?;
     let context = Context::primary(0)?;
     if let Some(path) = &options.onnx {

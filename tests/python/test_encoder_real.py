@@ -1,10 +1,20 @@
 """Published models give what their own libraries give, on awkward Unicode too."""
 
+import asyncio
+
+import numpy as np
 import pytest
 
 import cushare
 import driver
-from encoder_answers import MODELS, assert_right_by_default, assert_right_in_float32, needs_models, read_json
+from encoder_answers import (
+    MODELS,
+    assert_aligned,
+    assert_right_by_default,
+    assert_right_in_float32,
+    needs_models,
+    read_json,
+)
 
 pytestmark = [needs_models, pytest.mark.timeout(600)]
 
@@ -44,3 +54,24 @@ def test_minilm_saved_in_float16_is_within_the_bound_of_the_original():
     assert_right_by_default(folder, expected)
     with cushare.Encoder(folder) as encoder:
         assert encoder.precision == ("float32" if driver.SIMULATED else "float16")
+
+
+@pytest.mark.gpu
+def test_minilm_is_within_the_bound_for_256_callers_at_once():
+    folder = MODELS / "minilm-float16"
+    if not folder.exists():
+        pytest.skip("that model was not brought to this machine")
+    expected = read_json(folder / "expected.json")
+    texts, vectors = expected["texts"], np.array(expected["outputs"])
+
+    async def caller(encoder, first):
+        places = np.arange(first, first + 2 * len(texts)) % len(texts)
+        assert_aligned(np.array([await encoder.embed_async(texts[place]) for place in places]), vectors[places], 0.9999)
+
+    async def all_callers(encoder):
+        await asyncio.gather(*(caller(encoder, first) for first in range(256)))
+
+    with cushare.Encoder(folder, truncate=True) as encoder:
+        asyncio.run(all_callers(encoder))
+        metrics = encoder.metrics()
+    assert metrics.requests > 10 * metrics.packs

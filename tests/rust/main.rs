@@ -16,6 +16,7 @@ mod capture;
 mod compiling;
 mod contexts;
 mod declared;
+mod encoder;
 mod features;
 mod graphs;
 mod hosts;

@@ -291,6 +291,19 @@ fn a_text_that_overflows_shows_it_and_leaves_its_neighbours_alone() {
 }
 
 #[test]
+fn each_of_hoppers_tiles_and_its_fused_layer_are_right() {
+    if is_simulated() {
+        return eprintln!("skipped: Hopper's kernels need a GPU");
+    }
+    // These are few enough to run under compute-sanitizer.
+    let mut random = random();
+    let packs = [200, 1025, 3000, 4100].map(|tokens| pack_of(&mut random, tokens, 100));
+    let own = [(Generation::of(context().device()).unwrap(), Precision::Float16)];
+    check(&random.network(384, 12, 128, 2), &own, &packs);
+    check(&random.network(768, 12, 384, 1), &own, &packs);
+}
+
+#[test]
 fn large_packs_of_real_widths_are_right_on_a_gpu() {
     if is_simulated() {
         return eprintln!("skipped: Hopper's kernels, and packs of this size, need a GPU");

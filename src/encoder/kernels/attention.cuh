@@ -1,8 +1,8 @@
 // Attention in half precision, for texts that lie end to end.
 //
-// A block has one head, and takes one tile at a time, and each of its warps `SLABS` slabs of 16 queries. The text's keys and
-// values pass through shared memory 64 at a time, under a running softmax. The last pass covers only as many sixteens
-// as the text has left, so a short text wastes little.
+// A block has one head, and takes one tile at a time, and each of its warps `SLABS` slabs of 16 queries. The text's
+// keys and values pass through shared memory 64 at a time, under a running softmax. The last pass covers only as many
+// sixteens as the text has left, so a short text wastes little.
 //
 // The loader stores each 32 columns of the values in the order of Note [Fragments], so the output is in plain order.
 #pragma once
@@ -61,7 +61,8 @@ struct Queries {
 #pragma unroll
       for (int group = 0; group < WIDTH / 32; ++group) {
         // Read singly, they land in the registers that the products need.
-        const volatile uint4 &upper = fetched[slab][0][group][lane_index()], &lower = fetched[slab][1][group][lane_index()];
+        const volatile uint4 &upper = fetched[slab][0][group][lane_index()],
+                             &lower = fetched[slab][1][group][lane_index()];
         queries[slab][2 * group] = {upper.x, lower.x, upper.y, lower.y};
         queries[slab][2 * group + 1] = {upper.z, lower.z, upper.w, lower.w};
       }
@@ -80,7 +81,8 @@ struct Queries {
     for (int half = 0; half < 2; ++half) {
       float top = highest[slab][half];
 #pragma unroll
-      for (int index = 2 * half; index < KEYS / 2; index += 4) top = fmaxf(top, fmaxf(scores[index], scores[index + 1]));
+      for (int index = 2 * half; index < KEYS / 2; index += 4)
+        top = fmaxf(top, fmaxf(scores[index], scores[index + 1]));
       top = max_across<4>(top);
       const float fade = fast_exp2((highest[slab][half] - top) * scale), shift = -top * scale;
       highest[slab][half] = top;
@@ -100,7 +102,8 @@ struct Queries {
 
   // Takes in the first `KEYS` of a pass. Only the last 16 of them can lie past the text's end.
   template <int KEYS>
-  INLINE void attend(const Attention& attention, const KeysAndValues<WIDTH>& pass, int head, int first_key, int length) {
+  INLINE void attend(const Attention& attention, const KeysAndValues<WIDTH>& pass, int head, int first_key,
+                     int length) {
     const int lane = lane_index();
     float scores[SLABS][KEYS / 2] = {};
 #pragma unroll
@@ -141,7 +144,8 @@ struct Queries {
       }
 #pragma unroll
       for (int column = 0; column < WIDTH; column += 16) {
-        const uint4 values = load_matrices_transposed(shared_address(&pass.values[key + lane % 16][column + lane / 16 * 8]));
+        const uint4 values =
+            load_matrices_transposed(shared_address(&pass.values[key + lane % 16][column + lane / 16 * 8]));
 #pragma unroll
         for (int slab = 0; slab < SLABS; ++slab) {
           mma(sums[slab] + column / 2, weights[slab], values.x, values.y);
@@ -180,7 +184,8 @@ struct Fetcher {
   u32 to_keys, to_values;
   int all_heads, line;
 
-  INLINE Fetcher(const Stored* queries, int all_heads, Pass* passes) : all_heads(all_heads), line(threadIdx.x / CHUNKS) {
+  INLINE Fetcher(const Stored* queries, int all_heads, Pass* passes)
+      : all_heads(all_heads), line(threadIdx.x / CHUNKS) {
     const int column = 8 * (threadIdx.x % CHUNKS);
     keys = queries + line * 3 * all_heads + all_heads + column;
     to_keys = shared_address(&passes->keys[line][column]);
@@ -210,7 +215,8 @@ template <int WIDTH, int WARPS, int SLABS, bool HAS_BIAS>
 INLINE void attend_to_tiles(const Attention& attention) {
   using Own = Queries<WIDTH, SLABS, HAS_BIAS>;
   extern __shared__ uint4 shared[];
-  const int head = blockIdx.x, all_heads = attention.heads * WIDTH, tiles = attention.counts->tiles, warp = warp_index();
+  const int head = blockIdx.x, all_heads = attention.heads * WIDTH, tiles = attention.counts->tiles,
+            warp = warp_index();
   if (blockIdx.y >= tiles) return;
   auto* passes = reinterpret_cast<KeysAndValues<WIDTH>*>(shared);
   auto& fetched_queries = reinterpret_cast<typename Own::Fetched*>(passes + 2)[warp];
@@ -218,11 +224,14 @@ INLINE void attend_to_tiles(const Attention& attention) {
   const Fetcher<WIDTH, WARPS> fetcher(queries, all_heads, passes);
 
   // A short text leaves some warps idle. Each warp has its own scheduler, so they must not always be the same ones.
-  const auto own_first_query = [&](Tile tile) { return tile.first_query + 16 * SLABS * (u32(warp + head + blockIdx.y) % WARPS); };
+  const auto own_first_query = [&](Tile tile) {
+    return tile.first_query + 16 * SLABS * (u32(warp + head + blockIdx.y) % WARPS);
+  };
   const auto fetch_start_of = [&](Tile tile, int pass) {
     const int first_query = own_first_query(tile);
     const Stored* text = queries + u64(tile.text_start) * u32(3 * all_heads);
-    if (first_query < tile.text_length) Own::start_fetching(fetched_queries, text, 3 * all_heads, first_query, tile.text_length);
+    if (first_query < tile.text_length)
+      Own::start_fetching(fetched_queries, text, 3 * all_heads, first_query, tile.text_length);
     fetcher.start(pass, tile.text_start, tile.text_length);
   };
 
@@ -259,14 +268,17 @@ INLINE void attend_to_tiles(const Attention& attention) {
         own.attend<16>(attention, passes[pass], head, key, length);
       }
     }
-    if (has_queries) own.store(attention.output + u64(tile.text_start) * u32(all_heads) + head * WIDTH, all_heads, length);
+    if (has_queries)
+      own.store(attention.output + u64(tile.text_start) * u32(all_heads) + head * WIDTH, all_heads, length);
     tile = next;
     next = after_next;
   }
 }
 
 #define ATTENTION(name, WIDTH, WARPS, SLABS, BLOCKS, HAS_BIAS) \
-  KERNEL(32 * WARPS, BLOCKS) name(const Attention attention) { attend_to_tiles<WIDTH, WARPS, SLABS, HAS_BIAS>(attention); }
+  KERNEL(32 * WARPS, BLOCKS) name(const Attention attention) { \
+    attend_to_tiles<WIDTH, WARPS, SLABS, HAS_BIAS>(attention); \
+  }
 
 ATTENTION(attention_32, 32, 4, 1, 5, false)
 ATTENTION(attention_64, 64, 4, 1, 4, false)

@@ -61,7 +61,9 @@ struct Sums {
 
   INLINE int row(int index) const { return first_row + index / 2 * DISTANCE + index % 2 * 8 + fragment_row(); }
   INLINE int column(int group) const { return first_column + 32 * group + fragment_column(); }
-  INLINE Stored* place(int index, int group) const { return product.output + u64(row(index)) * product.outputs + column(group); }
+  INLINE Stored* place(int index, int group) const {
+    return product.output + u64(row(index)) * product.outputs + column(group);
+  }
 
   INLINE void start() {
     uint4 residual[GROUPS][ROWS];
@@ -120,7 +122,8 @@ struct Sums {
       }
       if (ENDING == Ending::RESIDUAL) {
         const float2 sums = {sum_across<4>(sum), sum_across<4>(squares)};
-        if (lane_index() % 4 == 0) product.new_sums[row(index) * (product.outputs / COLUMNS) + first_column / COLUMNS] = sums;
+        if (lane_index() % 4 == 0)
+          product.new_sums[row(index) * (product.outputs / COLUMNS) + first_column / COLUMNS] = sums;
       }
     }
   }

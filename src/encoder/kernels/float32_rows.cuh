@@ -67,7 +67,8 @@ KERNEL(256) dense(const Dense dense) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
 #pragma unroll
-          for (int j = 0; j < 4; ++j) sums[i][j] += inputs[own_row + 16 * i][depth] * weights[own_column + 16 * j][depth];
+          for (int j = 0; j < 4; ++j)
+            sums[i][j] += inputs[own_row + 16 * i][depth] * weights[own_column + 16 * j][depth];
         }
       }
     }
@@ -117,7 +118,8 @@ KERNEL(128) norm_rows(const Norm norm) {
     squares += (input[column] - mean) * (input[column] - mean);
   }
   squares = sum_across<32>(squares);
-  const float scale = norm.weight ? rsqrtf(squares / norm.width + norm.epsilon) : 1.f / fmaxf(sqrtf(squares), norm.epsilon);
+  const float scale =
+      norm.weight ? rsqrtf(squares / norm.width + norm.epsilon) : 1.f / fmaxf(sqrtf(squares), norm.epsilon);
 
 #pragma unroll 4
   for (int column = lane_index(); column < norm.width; column += 32) {

@@ -82,7 +82,8 @@ INLINE void fetch_rows(const FusedLayer& layer, Memory memory) {
     const Barrier filled = memory.rows_filled(group);
     filled.arrive_and_expect(ROWS_BYTES);
     for (int box = 0; box < BOXES; ++box) {
-      start_box_copy(memory.rows(group) + box * BOX_BYTES, layer.attended, 128 * blockIdx.x + 64 * group, 64 * box, filled);
+      start_box_copy(memory.rows(group) + box * BOX_BYTES, layer.attended, 128 * blockIdx.x + 64 * group, 64 * box,
+                     filled);
     }
   }
 }
@@ -101,12 +102,14 @@ INLINE void fetch_weights(const FusedLayer& layer, Memory memory, int turn, int 
   if (feed_forward_turn < 0) {
     start_box_copy(to, layer.output, 192 * half, 64 * turn, filled);
   } else if (next_attention_turn >= 0) {
-    start_box_copy(to, layer.next_attention, next_attention_turn / 3 * 192, next_attention_turn % 3 * 128 + 64 * half, filled);
+    start_box_copy(to, layer.next_attention, next_attention_turn / 3 * 192, next_attention_turn % 3 * 128 + 64 * half,
+                   filled);
   } else if (feed_forward_turn % 2 == 1) {
     start_box_copy(to, layer.down, 192 * half, inner, filled);
   } else {
 #pragma unroll
-    for (int box = 0; box < 3; ++box) start_box_copy(to + box * BOX_BYTES, layer.up, inner, 192 * half + 64 * box, filled);
+    for (int box = 0; box < 3; ++box)
+      start_box_copy(to + box * BOX_BYTES, layer.up, inner, 192 * half + 64 * box, filled);
   }
 }
 
@@ -156,7 +159,9 @@ struct Group {
     ++turn;
   }
 
-  INLINE Stored* residual_at(int half, int column) const { return layer.x + row(half) * WIDTH + column + fragment_column(); }
+  INLINE Stored* residual_at(int half, int column) const {
+    return layer.x + row(half) * WIDTH + column + fragment_column();
+  }
 
   // Each lane fetches its own part of a box of the residual, in place of attended rows that have been used.
   INLINE void fetch_residual(int box) const {
@@ -190,7 +195,8 @@ struct Group {
 
   INLINE void project_attended() {
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32) start_sums(column, load_terms(layer.output_bias + column + fragment_column()));
+    for (int column = 0; column < WIDTH; column += 32)
+      start_sums(column, load_terms(layer.output_bias + column + fragment_column()));
     pin(x[0]);
     pin(x[1]);
     memory.rows_filled(group).wait(0);
@@ -226,7 +232,8 @@ struct Group {
           squares[index % 2] += own[index] * own[index];
         }
       }
-      norms[half] = row_norm_from(sum_across<4>(sum[0] + sum[1]), sum_across<4>(squares[0] + squares[1]), 1.f / WIDTH, epsilon);
+      norms[half] =
+          row_norm_from(sum_across<4>(sum[0] + sum[1]), sum_across<4>(squares[0] + squares[1]), 1.f / WIDTH, epsilon);
     }
 
     synchronize();
@@ -239,7 +246,8 @@ struct Group {
         for (int index = 0; index < 8; ++index) normed[index] = norms[half](normed[index]);
         const u32 to = left_side_at(half, column);
         const uint4 packed = narrow(normed);
-        asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z), "r"(packed.w));
+        asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z),
+                     "r"(packed.w));
         if (IS_RESULT) store_packed(residual_at(half, column), packed);
       }
     }
@@ -252,7 +260,8 @@ struct Group {
 
   INLINE void add_feed_forward() {
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32) start_sums(column, load_shared_terms(memory.down_bias() + 4 * (column + fragment_column())));
+    for (int column = 0; column < WIDTH; column += 32)
+      start_sums(column, load_shared_terms(memory.down_bias() + 4 * (column + fragment_column())));
     add_left_side(memory.down_residual_weight());
     pin(x[0]);
     pin(x[1]);
@@ -285,7 +294,9 @@ struct Group {
         for (int index = 8 * step; index < 8 * step + 8; ++index) inner[index] = layer.activation(inner[index]);
         activated[step] = as_left_side(inner + 8 * step);
         // Or the compiler would put the work off until the turn has begun.
-        asm volatile("" : "+r"(activated[step].x), "+r"(activated[step].y), "+r"(activated[step].z), "+r"(activated[step].w));
+        asm volatile(""
+                     : "+r"(activated[step].x), "+r"(activated[step].y), "+r"(activated[step].z),
+                       "+r"(activated[step].w));
       }
       take_turn([&](int half, Boxes weights) {
 #pragma unroll
@@ -303,14 +314,16 @@ struct Group {
     const auto store = [&](int first, int part) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        store_packed(layer.next_attention_input + row(half) * 3 * WIDTH + first + 32 * part + fragment_column(), finished[part][half]);
+        store_packed(layer.next_attention_input + row(half) * 3 * WIDTH + first + 32 * part + fragment_column(),
+                     finished[part][half]);
       }
     };
 #pragma unroll 1
     for (int first = 0; first < 3 * WIDTH; first += 192) {
       Eight biases[PARTS];
 #pragma unroll
-      for (int part = 0; part < PARTS; ++part) biases[part] = load_terms(layer.next_attention_bias + first + 32 * part + fragment_column());
+      for (int part = 0; part < PARTS; ++part)
+        biases[part] = load_terms(layer.next_attention_bias + first + 32 * part + fragment_column());
 #pragma unroll
       for (int box = 0; box < BOXES; box += 2) {
         if (first > 0) {
@@ -319,7 +332,8 @@ struct Group {
         }
         take_turn([&](int half, Boxes weights) {
 #pragma unroll
-          for (int step = 0; step < 4; ++step) wgmma(x[0], left_side(box + half, step), weights.operand(0, step), box | half | step);
+          for (int step = 0; step < 4; ++step)
+            wgmma(x[0], left_side(box + half, step), weights.operand(0, step), box | half | step);
         });
       }
       pin(x[0]);

@@ -25,9 +25,11 @@ struct Pool {
 
 // Eight lanes have 64 columns of each row. The whole warp must call it.
 template <int ROWS>
-INLINE void load_normed(const Pool& pool, const int (&rows)[ROWS], int column, const Eight& weight, const Eight& bias, Eight (&x)[ROWS]) {
+INLINE void load_normed(const Pool& pool, const int (&rows)[ROWS], int column, const Eight& weight, const Eight& bias,
+                        Eight (&x)[ROWS]) {
 #pragma unroll
-  for (int row = 0; row < ROWS; ++row) x[row] = load_eight(pool.input + u64(rows[row]) * pool.width + column, pool.width - column);
+  for (int row = 0; row < ROWS; ++row)
+    x[row] = load_eight(pool.input + u64(rows[row]) * pool.width + column, pool.width - column);
   RowNorm norms[ROWS];
   load_row_norms<8>(pool.norm, rows, norms);
 #pragma unroll
@@ -85,7 +87,8 @@ KERNEL(128) pool(const Pool pool) {
       if (token >= end) break;
       const float factor = pool.pooling == WEIGHTED_MEAN ? token + 1 : 1;
 #pragma unroll
-      for (int index = 0; index < 8; ++index) pooled[index] = combine(pool.pooling, pooled[index], factor * x[row][index]);
+      for (int index = 0; index < 8; ++index)
+        pooled[index] = combine(pool.pooling, pooled[index], factor * x[row][index]);
     }
   }
 #pragma unroll
@@ -114,6 +117,7 @@ KERNEL(128) keep_each_token(const Pool pool) {
   load_normed(pool, {min(row, rows - 1)}, column, weight, bias, x);
 #pragma unroll
   for (int index = 0; index < 8; ++index) {
-    if (row < rows && column + index < pool.width) pool.output[u64(row) * pool.output_stride + column + index] = x[0][index];
+    if (row < rows && column + index < pool.width)
+      pool.output[u64(row) * pool.output_stride + column + index] = x[0][index];
   }
 }

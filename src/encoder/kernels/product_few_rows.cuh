@@ -13,7 +13,8 @@ using Shares = float4[FEW_ROWS_MOST_WARPS][4][32];
 INLINE void multiply_few_rows(const Product& product, Shares& shares, int warps) {
   // Steps of 32 in depth that a warp loads together.
   constexpr int STEPS = 4;
-  const int warp = threadIdx.x / 32, depth = product.inputs, first_row = 16 * blockIdx.y, first_column = 32 * blockIdx.x;
+  const int warp = threadIdx.x / 32, depth = product.inputs, first_row = 16 * blockIdx.y,
+            first_column = 32 * blockIdx.x;
 
   const Stored* own_weights = product.weight + u64(first_column + fragment_row()) * depth + fragment_column();
   uint4 weights[STEPS][4];
@@ -105,6 +106,12 @@ INLINE void product_few_rows(const Product& product) {
   }
 }
 
-KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_plain(const Product product) { product_few_rows<Ending::PLAIN>(product); }
-KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_activation(const Product product) { product_few_rows<Ending::ACTIVATION>(product); }
-KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_residual(const Product product) { product_few_rows<Ending::RESIDUAL>(product); }
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_plain(const Product product) {
+  product_few_rows<Ending::PLAIN>(product);
+}
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_activation(const Product product) {
+  product_few_rows<Ending::ACTIVATION>(product);
+}
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_residual(const Product product) {
+  product_few_rows<Ending::RESIDUAL>(product);
+}

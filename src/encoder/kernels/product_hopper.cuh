@@ -107,11 +107,11 @@ struct TiledProduct {
   }
 };
 
-#define TILED_PRODUCT(name, ENDING, ROWS, COLUMNS, STAGES, THREADS, BLOCKS)           \
+#define TILED_PRODUCT(name, ENDING, ROWS, COLUMNS, STAGES, THREADS, BLOCKS)       \
   KERNEL(THREADS, BLOCKS) name(const __grid_constant__ HopperProduct arguments) { \
-    TiledProduct<Ending::ENDING, ROWS, COLUMNS, STAGES>(arguments).run(); \
+    TiledProduct<Ending::ENDING, ROWS, COLUMNS, STAGES>(arguments).run();         \
   }
-#define TILED_PRODUCTS(name, ...)                         \
+#define TILED_PRODUCTS(name, ...)                           \
   TILED_PRODUCT(name##_plain, PLAIN, __VA_ARGS__)           \
   TILED_PRODUCT(name##_activation, ACTIVATION, __VA_ARGS__) \
   TILED_PRODUCT(name##_residual, RESIDUAL, __VA_ARGS__)

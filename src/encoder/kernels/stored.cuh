@@ -70,7 +70,8 @@ INLINE uint4 load_packed(const Stored* from) { return *reinterpret_cast<const ui
 
 // Left to itself, the compiler sometimes splits this into four stores, which is several times slower.
 INLINE void store_packed(Stored* to, uint4 packed) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z), "r"(packed.w));
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z),
+               "r"(packed.w));
 }
 
 // Widths are multiples of 64 in half precision, so all eight exist.

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# The commands of the GPU bundle's encoder part: unpacks it, and does what this script's name means.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+minilm=$here/minilm-float16
+files=$(mktemp -d)
+trap 'rm -rf "$files"' EXIT
+tar --extract --file "$here/files.tar.xz" --directory "$files"
+cd "$files"
+export PYTHONPATH=$files/site CUSHARE_DRIVER=${CUSHARE_DRIVER:-libcuda.so.1} HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
+
+case $(basename "$0") in
+  test)
+    # The tiny folders are written here, since they would not fit in the bundle.
+    mkdir models
+    ln -s "$minilm" models/
+    OMP_NUM_THREADS=1 python3 tests/models/make_folders.py models/folders >/dev/null &
+    ./cushare encoder::gpu
+    wait $!
+    CUSHARE_TEST_MODELS=$files/models python3 -m pytest -q -p no:cacheprovider \
+      tests/python/test_encoder{,_folders,_precision,_real,_sharing}.py "$@"
+    ;;
+  bench) python3 benches/python/encoder.py --tokenizer "$minilm/tokenizer.json" --bundle "$here/.." "$@" ;;
+  soak) python3 tests/python/soak_encoder.py "$minilm" "$@" ;;
+  sanitize)
+    for tool in memcheck racecheck synccheck initcheck; do
+      compute-sanitizer --error-exitcode 1 --tool "$tool" ./cushare encoder::gpu --skip large_packs "$@" >"$tool.log" 2>&1 ||
+        echo "$tool" >>failed &
+    done
+    wait
+    tail -n 20 ./*.log
+    [ ! -e failed ]
+    ;;
+esac
