@@ -14,6 +14,8 @@ mod pipeline;
 #[cfg(feature = "uniffi")]
 pub(crate) mod scaffolding;
 mod scope;
+#[cfg(feature = "uniffi")]
+mod wakeups;
 
 pub use crate::base::wait::WaitHooks;
 

@@ -3,6 +3,7 @@
 #![allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "the code is generated")]
 #![allow(deprecated, reason = "other languages have no `unsafe`, and their callers give their word by calling")]
 
+use super::wakeups::{poll_future, take_wakeups};
 use super::*;
 // The crate's root has Rust's own forms of these.
 use super::{CallOptions, EncoderOptions};

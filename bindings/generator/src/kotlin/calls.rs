@@ -91,7 +91,7 @@ fn raw_call(interface: &Interface, call: &Call) -> String {
         let [poll, complete, free] = ["poll", "complete", "free"].map(|verb| call.result().future_function(verb));
         statements += &format!(
             "val future = Functions.{symbol}({arguments})\n\
-             awaitFuture(future, Functions::{poll}, Functions::{complete}, Functions::{free})"
+             awaitFuture(future, Functions.{poll}, Functions::{complete}, Functions::{free})"
         );
     } else {
         let separator = if arguments.is_empty() { "" } else { ", " };

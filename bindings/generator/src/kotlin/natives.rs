@@ -63,7 +63,7 @@ pub fn functions(interface: &Interface) -> String {
     let futures: BTreeSet<_> = interface.calls().filter(|call| call.is_async).map(Call::result).collect();
     for abi in futures {
         let [poll, complete, free] = ["poll", "complete", "free"].map(|verb| abi.future_function(verb));
-        body += &format!("external fun {poll}(future: Long, callback: PollCallback, data: Long)\n");
+        body += &format!("val {poll}: Long = addressOf(\"{poll}\")\n");
         body += &format!("external fun {complete}(future: Long, callStatus: Pointer): {}\n", received(abi));
         body += &format!("external fun {free}(future: Long)\n");
     }

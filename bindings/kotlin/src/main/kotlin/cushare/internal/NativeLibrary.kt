@@ -22,6 +22,8 @@ private val library: NativeLibrary by lazy {
 /** Binds the `external` functions of [functions]. */
 internal fun registerNatives(functions: Class<*>) = Native.register(functions, library)
 
+internal fun addressOf(function: String): Long = Pointer.nativeValue(library.getFunction(function))
+
 /** A library from the library path may have been built for another version of this jar. */
 internal fun requireInterface(digest: Long) {
     if (nativeInterfaceDigest() != digest) {
