@@ -33,6 +33,7 @@ pub struct Rule {
     pub kotlin_constructor: bool,
     pub kotlin_path: bool,
     pub kotlin_bytes_only: bool,
+    pub kotlin_int: bool,
     pub kotlin_before: Option<String>,
     pub kotlin_after: Option<String>,
     pub kotlin_idioms: bool,

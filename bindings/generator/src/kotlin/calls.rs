@@ -167,7 +167,7 @@ fn overloads(call: &Call, parameters: &[Parameter]) -> Vec<Overload> {
 fn property(call: &Call, result: &str, work: &str) -> String {
     let name = ident(&call.name);
     let doc = kdoc(&call.doc);
-    if call.output.as_ref().is_some_and(|ty| is_index(&call.name, ty)) {
+    if call.rule.kotlin_int || call.output.as_ref().is_some_and(|ty| is_index(&call.name, ty)) {
         return format!("{doc}val {name}: Int get() = {work}.toInt()\n");
     }
     // Java would otherwise see `getHas...`.
@@ -219,7 +219,11 @@ pub fn constructor(interface: &Interface, call: &Call) -> Result<String> {
     let parameters = parameters(interface, call)?;
     let head =
         format!("{}{}constructor({})", kdoc(&call.doc), overloads_for_java(call, &parameters), declared(&parameters));
-    let making = format!("this(RawHandle({}))", raw_call(interface, call));
+    let mut handle = raw_call(interface, call);
+    if call.rule.waits == Some(Wait::ForDevice) {
+        handle = wrapped("deviceWaits.offload", &handle);
+    }
+    let making = format!("this(RawHandle({handle}))");
     let Some((body, others)) = parameters.split_last().filter(|(last, _)| is_body(&last.input.ty)) else {
         return Ok(format!("{head} : {making}\n"));
     };

@@ -37,11 +37,15 @@ pub fn class(interface: &Interface, name: &str, object: &Object) -> Result<Strin
             _ => members.push(calls::function(interface, call, Some(name))?),
         }
     }
+    let rule = interface.rules.of(name);
+    if !rule.kotlin_members.is_empty() {
+        members.push(rule.kotlin_members);
+    }
     if !factories.is_empty() {
         members.push(block("companion object", &factories.join("\n")));
     }
     let mut parents = Vec::new();
-    if interface.rules.of(name).kotlin_idioms {
+    if rule.kotlin_idioms {
         parents.push(format!("{name}Idioms()"));
     }
     if object.calls.iter().any(|call| call.role == Role::Close) {

@@ -67,7 +67,8 @@ func cloneHandle() -> UInt64 {{ callInfallibly {{ Functions.{clone}(rustHandle, 
             protocols.push(protocol);
         }
     }
-    let header = format!("{}{}final class {name}: {}", doc(&object.doc), access(interface, name), protocols.join(", "));
+    let head = format!("{}{}", doc(&object.doc), access(interface, name));
+    let header = format!("{head}final class {}: {}", types::named(interface, name), protocols.join(", "));
     Ok(block(&header, &members.join("\n")))
 }
 

@@ -18,7 +18,10 @@ pub fn ident(name: &str) -> String {
 }
 
 pub fn named(interface: &Interface, name: &str) -> String {
-    if interface.is_error_kinds(name) { ERROR.to_owned() } else { interface.type_name(name) }
+    if interface.is_error_kinds(name) {
+        return ERROR.to_owned();
+    }
+    interface.rules.of(name).swift.unwrap_or_else(|| interface.type_name(name))
 }
 
 /// A string literal.
@@ -92,7 +95,7 @@ pub fn lift(interface: &Interface, ty: &Type, raw: &str) -> String {
         Type::Float32 | Type::Float64 => raw.into(),
         Type::String => format!("liftString({raw})"),
         Type::Object { name, .. } if is_callback(ty) => format!("CallbackHandle<any {name}>.take({raw})"),
-        Type::Object { name, .. } => format!("{name}(rustHandle: {raw})"),
+        Type::Object { name, .. } => format!("{}(rustHandle: {raw})", named(interface, name)),
         _ => format!("liftValue({raw}) {{ {} }}", read(interface, ty, "$0")),
     }
 }

@@ -7,12 +7,10 @@ import cushare.internal.allocatingCall
 import cushare.internal.apartFrom
 import cushare.internal.canPark
 import cushare.internal.fillingCall
+import cushare.internal.futureOf
 import cushare.internal.requireNativeOrder
 import cushare.internal.split
-import kotlinx.coroutines.CoroutineScope
 import kotlinx.coroutines.CoroutineStart
-import kotlinx.coroutines.Dispatchers
-import kotlinx.coroutines.future.future
 import java.nio.ByteBuffer
 import java.util.concurrent.CompletableFuture
 
@@ -61,14 +59,14 @@ sealed class PipelineIdioms {
     suspend fun runAsync(request: HostArray, result: HostArray): Unit = runAsync(Request(request), listOf(result))
 
     /** [runAsync] for Java. Host inputs are copied before it returns. Cancelling the future cancels the request. */
-    fun runFuture(request: Request): CompletableFuture<Results> = futureOf { call(request) }
+    fun runFuture(request: Request): CompletableFuture<Results> = callFuture { call(request) }
 
     /**
      * The same, with an array in [out] for each result. Leave those alone until the future is done.
      * If it fails, times out or is cancelled, none of them is ever written.
      */
     fun runFuture(request: Request, out: List<HostArray>): CompletableFuture<Void?> =
-        futureOf { call(request, out).map { null } }
+        callFuture { call(request, out).map { null } }
 
     /** The same, for inputs by position. */
     fun runFuture(inputs: List<HostArray>, outputs: List<HostArray>): CompletableFuture<Void?> =
@@ -116,11 +114,11 @@ sealed class PipelineIdioms {
 
     /** [runManyAsync] for Java, with the rules of [runFuture]. */
     fun runManyFuture(requests: List<Request>): CompletableFuture<List<Results>> =
-        futureOf { self.allocatingCall(requests, outputNames) }
+        callFuture { self.allocatingCall(requests, outputNames) }
 
     /** The same, with a list of arrays in [out] for each request. */
     fun runManyFuture(requests: List<Request>, out: List<List<HostArray>>): CompletableFuture<Void?> =
-        futureOf { self.fillingCall(requests, out).map { null } }
+        callFuture { self.fillingCall(requests, out).map { null } }
 
     /** Waits for a free lane, and runs [block] with its lease. The lane goes back however that ends. */
     suspend fun <T> withLease(signature: Signature, keepOnDevice: Boolean = false, block: suspend (Lease) -> T): T =
@@ -131,7 +129,7 @@ sealed class PipelineIdioms {
 
     /** [Pipeline.finishAsync] for Java. New requests are refused from the moment that it returns. */
     fun finishFuture(): CompletableFuture<Void?> =
-        CoroutineScope(Dispatchers.Default).future(start = CoroutineStart.UNDISPATCHED) {
+        futureOf {
             self.finishAsync()
             null
         }
@@ -140,7 +138,7 @@ sealed class PipelineIdioms {
 
     private fun call(request: Request, out: List<HostArray>) = self.fillingCall(listOf(request), listOf(out))
 
-    private fun <T> futureOf(prepare: () -> Call<T>): CompletableFuture<T> {
+    private fun <T> callFuture(prepare: () -> Call<T>): CompletableFuture<T> {
         // A declared request joins the queue at once. Any other may call the body, which must not hold this thread up.
         val start = if (isDeclared) CoroutineStart.UNDISPATCHED else CoroutineStart.DEFAULT
         val call = try {

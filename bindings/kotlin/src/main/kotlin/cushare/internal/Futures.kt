@@ -5,12 +5,16 @@ import cushare.nativePollFuture
 import cushare.nativeTakeWakeups
 import kotlinx.coroutines.CompletableDeferred
 import kotlinx.coroutines.CoroutineDispatcher
+import kotlinx.coroutines.CoroutineScope
+import kotlinx.coroutines.CoroutineStart
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.asExecutor
 import kotlinx.coroutines.currentCoroutineContext
 import kotlinx.coroutines.ensureActive
+import kotlinx.coroutines.future.future
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
+import java.util.concurrent.CompletableFuture
 import java.util.concurrent.ConcurrentHashMap
 import java.util.concurrent.atomic.AtomicLong
 import java.util.concurrent.locks.LockSupport
@@ -105,5 +109,9 @@ internal suspend fun <R> awaitFuture(future: Long, poll: Long, complete: (Long, 
         free(future)
     }
 }
+
+/** Runs [block] on this thread until it first suspends. Ending the future cancels it. */
+internal fun <T> futureOf(block: suspend () -> T): CompletableFuture<T> =
+    CoroutineScope(Dispatchers.Default).future(start = CoroutineStart.UNDISPATCHED) { block() }
 
 internal suspend fun callingCoroutine(): kotlinx.coroutines.Job? = currentCoroutineContext()[kotlinx.coroutines.Job]
