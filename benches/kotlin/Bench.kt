@@ -1,7 +1,9 @@
 package cushare.bench
 
 import cushare.Context
+import cushare.Encoder
 import cushare.HostArray
+import java.io.File
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
 import java.nio.FloatBuffer
@@ -13,6 +15,7 @@ import kotlin.system.exitProcess
 private val USAGE = """
     usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]
            bench --onnx FILE [--seconds 1] [--repeats 3]
+           bench --encoder FOLDER --texts FILE [--callers 1,8,256] [--seconds 1]
 """.trimIndent()
 
 /** One thread's requests. They lie in a direct buffer, or in a FloatArray on the heap. */
@@ -86,6 +89,14 @@ private fun measure(callers: List<Caller>, subject: String, seconds: Double, rep
     return figure(""""workload":"dense","subject":"$subject","threads":${callers.size}""", rates, latencies)
 }
 
+private fun measureEncoder(model: String, textsFile: String, callers: List<Int>, seconds: Double) {
+    val texts = File(textsFile).readLines().filter(String::isNotEmpty)
+    require(texts.isNotEmpty()) { "$textsFile has no texts" }
+    Encoder(model).use { encoder ->
+        for (count in callers) println(EncoderCallers(encoder, texts).measure(count, seconds))
+    }
+}
+
 private fun usage(): Nothing {
     System.err.println(USAGE)
     exitProcess(2)
@@ -98,16 +109,21 @@ fun main(arguments: Array<String>) {
         "--threads" to "1,4,8",
         "--seconds" to "1",
         "--repeats" to "3",
+        "--callers" to "1,8,256",
         "--memory" to "direct,heap",
         "--max-rows" to if (isSimulated) "4" else "512",
     )
     for (pair in arguments.toList().chunked(2)) {
-        if (pair.size < 2 || (pair[0] !in options && pair[0] != "--onnx")) usage()
+        if (pair.size < 2 || (pair[0] !in options && pair[0] !in setOf("--onnx", "--encoder", "--texts"))) usage()
         options[pair[0]] = pair[1]
     }
     val seconds = options.getValue("--seconds").toDoubleOrNull()?.takeIf { it > 0 } ?: usage()
     val repeats = positive(options.getValue("--repeats"))
     options["--onnx"]?.let { return println(measurePackedFile(it, seconds, repeats)) }
+    options["--encoder"]?.let { model ->
+        val callers = options.getValue("--callers").split(",").map(::positive)
+        return measureEncoder(model, options["--texts"] ?: usage(), callers, seconds)
+    }
 
     val threads = options.getValue("--threads").split(",").map(::positive)
     val memories = options.getValue("--memory").split(",").onEach { if (it != "direct" && it != "heap") usage() }

@@ -4,6 +4,7 @@ import java.util.Locale
 
 /** A time on the simulator says nothing of a GPU, so each figure taken there is marked. */
 val isSimulated = System.getenv("CUSHARE_DRIVER") == "sim"
+val simulatedMark = if (isSimulated) ""","simulated":true""" else ""
 
 /** The times that one caller's requests took. */
 class Latencies {
@@ -22,10 +23,13 @@ class Latencies {
 
 fun oneDecimal(value: Double) = "%.1f".format(Locale.ROOT, value)
 
-/** One line of JSON. [fields] say what was measured, and there is one of [rates] for each repeat. */
-fun figure(fields: String, rates: List<Long>, latencies: List<Latencies>): String {
+/** The median and the 99th percentile, as fields of a JSON object. */
+fun percentiles(latencies: List<Latencies>): String {
     val sorted = latencies.flatMap(Latencies::toList).toIntArray().apply { sort() }
     val (p50, p99) = listOf(0.5, 0.99).map { oneDecimal(sorted[(sorted.size * it).toInt()] / 1e3) }
-    val mark = if (isSimulated) ""","simulated":true""" else ""
-    return """{$fields,"rps":$rates,"p50_us":$p50,"p99_us":$p99$mark}"""
+    return """"p50_us":$p50,"p99_us":$p99"""
 }
+
+/** One line of JSON. [fields] say what was measured, and there is one of [rates] for each repeat. */
+fun figure(fields: String, rates: List<Long>, latencies: List<Latencies>): String =
+    """{$fields,"rps":$rates,${percentiles(latencies)}$simulatedMark}"""

@@ -8,10 +8,14 @@ func now() -> UInt64 { DispatchTime.now().uptimeNanoseconds }
 /// A time on the simulator says nothing of a GPU, so each figure taken there is marked.
 let isSimulated = ProcessInfo.processInfo.environment["CUSHARE_DRIVER"] == "sim"
 
-func report(_ workload: String, _ fields: String) {
+/// Prints a JSON object that has these fields.
+func printLine(_ fields: String) {
   let mark = isSimulated ? #","simulated":true"# : ""
-  let line = #"{"workload":"\#(workload)","subject":"cushare-swift",\#(fields)\#(mark)}"#
-  FileHandle.standardOutput.write(Data((line + "\n").utf8))
+  FileHandle.standardOutput.write(Data("{\(fields)\(mark)}\n".utf8))
+}
+
+func report(_ workload: String, _ fields: String) {
+  printLine(#""workload":"\#(workload)","subject":"cushare-swift",\#(fields)"#)
 }
 
 /// The median and the 99th percentile of times in nanoseconds, as fields of a JSON object.
@@ -28,6 +32,14 @@ enum Bench {
       let options = try Options(CommandLine.arguments.dropFirst())
       if let path = options.onnx {
         try await Onnx(path: path, options).measure()
+        return
+      }
+      if let model = options.encoder {
+        guard let texts = options.texts else { throw BenchError(description: "--encoder needs --texts FILE") }
+        let bench = try EncoderCallers(model: model, textsPath: texts)
+        for callers in options.callers {
+          try await bench.measure(callers: callers, seconds: options.seconds)
+        }
         return
       }
       if options.only.contains(where: { $0.hasPrefix("dense") }) { try await Dense(options).measure() }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use heck::ToUpperCamelCase;
-use uniffi_meta::{FnParamMetadata, PassBy, Type};
+use uniffi_meta::{FnParamMetadata, PassBy};
 
-use super::types::{self, ident};
+use super::types::{self, ident, is_index, is_size};
 use super::{block, kdoc};
 use crate::interface::{Abi, Call, Interface, Role, comma_separated, indent, is_body};
 use crate::rules::Wait;
@@ -18,15 +18,6 @@ struct Parameter<'a> {
     name: String,
     ty: String,
     default: Option<String>,
-}
-
-fn is_size(ty: &Type) -> bool {
-    ty.name() == Some("Size")
-}
-
-/// Kotlin's collections are indexed by `Int`.
-fn is_index(name: &str, ty: &Type) -> bool {
-    name == "index" && is_size(ty)
 }
 
 fn parameters<'a>(interface: &Interface, call: &'a Call) -> Result<Vec<Parameter<'a>>> {

@@ -16,6 +16,15 @@ pub fn ident(name: &str) -> String {
     if KEYWORDS.split(' ').any(|keyword| keyword == name) { format!("`{name}`") } else { name }
 }
 
+pub fn is_size(ty: &Type) -> bool {
+    ty.name() == Some("Size")
+}
+
+/// Kotlin's collections are indexed by `Int`.
+pub fn is_index(name: &str, ty: &Type) -> bool {
+    name == "index" && is_size(ty)
+}
+
 pub fn named(interface: &Interface, name: &str) -> String {
     if interface.is_error_kinds(name) { EXCEPTION.to_owned() } else { interface.type_name(name) }
 }

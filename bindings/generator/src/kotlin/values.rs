@@ -4,7 +4,7 @@ use anyhow::Result;
 use heck::ToShoutySnakeCase;
 use uniffi_meta::{EnumMetadata, FieldMetadata, RecordMetadata};
 
-use super::types::{self, EXCEPTION, ident};
+use super::types::{self, EXCEPTION, ident, is_index};
 use super::{block, kdoc};
 use crate::interface::{Interface, comma_separated, indent};
 
@@ -12,7 +12,8 @@ fn fields(interface: &Interface, fields: &[FieldMetadata]) -> Result<String> {
     let mut text = String::new();
     for field in fields {
         text += &kdoc(field.docstring.as_deref().unwrap_or_default());
-        text += &format!("val {}: {}", ident(&field.name), types::spell(interface, &field.ty));
+        let ty = if is_index(&field.name, &field.ty) { "Int".into() } else { types::spell(interface, &field.ty) };
+        text += &format!("val {}: {ty}", ident(&field.name));
         if let Some(default) = &field.default {
             text += &format!(" = {}", types::default(interface, default)?);
         }
@@ -74,14 +75,18 @@ pub fn enumeration(interface: &Interface, item: &EnumMetadata) -> Result<String>
 }
 
 fn reads(interface: &Interface, fields: &[FieldMetadata]) -> String {
-    comma_separated(fields.iter().map(|field| types::read(interface, &field.ty)))
+    comma_separated(fields.iter().map(|field| {
+        let conversion = if is_index(&field.name, &field.ty) { ".toInt()" } else { "" };
+        types::read(interface, &field.ty) + conversion
+    }))
 }
 
 fn writes(interface: &Interface, fields: &[FieldMetadata]) -> String {
-    fields
-        .iter()
-        .map(|field| types::write(interface, &field.ty, &format!("value.{}", ident(&field.name))) + "\n")
-        .collect()
+    let write = |field: &FieldMetadata| {
+        let conversion = if is_index(&field.name, &field.ty) { ".toLong()" } else { "" };
+        types::write(interface, &field.ty, &format!("value.{}{conversion}", ident(&field.name))) + "\n"
+    };
+    fields.iter().map(write).collect()
 }
 
 fn wire(name: &str, read: &str, write: &str) -> String {
