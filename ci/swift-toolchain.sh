@@ -46,24 +46,35 @@ need_swift() {
   with_swift true || fail "Debian's Swift needs a mount namespace, which was refused: $SWIFT_REMEDY"
 }
 
-# Runs a command in this folder with Swift on PATH. It sees the checkout, the tools, Rust and temporary files.
+# Runs a command in this folder with Swift on PATH. It sees the checkout, the tools, Rust and temporary files, and what
+# loading a model by name needs: the Hub's cache, and this machine's name servers and certificates.
 with_swift() {
   if type -P swift >/dev/null; then
     command "$@"
     return
   fi
+  local hub_home=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
+  local hub_cache=${HF_HUB_CACHE:-$hub_home/hub}
+  mkdir -p "$hub_cache"
+  local shared=(/dev /proc /tmp "${TMPDIR:-}" "$ROOT" "$TOOLS" "${CUSHARE_TEST_MODELS:-}"
+    "${CARGO_HOME:-$HOME/.cargo}" "${RUSTUP_HOME:-$HOME/.rustup}" "$hub_home" "$hub_cache"
+    /etc/{hosts,resolv.conf,ssl} /usr/{,local/}share/ca-certificates "${SSL_CERT_DIR:-}" "${SSL_CERT_FILE:-}")
   local unshare=(unshare --mount --propagation private)
   [ "$(id -u)" = 0 ] || unshare+=(--map-root-user)
   # shellcheck disable=SC2016 # The inner shell expands these.
   "${unshare[@]}" bash -ec '
-    root=$1
-    for folder in /dev /proc /tmp "${@:2:5}"; do
-      [ -d "$folder" ] || continue
-      mkdir -p "$root$folder"
-      mount --rbind "$folder" "$root$folder"
+    root=$1 count=$2
+    for path in "${@:3:count}"; do
+      if [ -d "$path" ]; then
+        mkdir -p "$root$path"
+      elif [ -f "$path" ]; then
+        [ -e "$root$path" ] || install -D /dev/null "$root$path"
+      else
+        continue
+      fi
+      mount --rbind "$path" "$root$path"
     done
-    shift 6
+    shift $((2 + count))
     PATH=$PATH:/usr/sbin exec chroot "$root" /usr/bin/env -C "$PWD" PATH=/usr/libexec/swift/bin:/usr/bin "$@"
-  ' - "$SWIFT_ROOT" "${TMPDIR:-/tmp}" "$ROOT" "$TOOLS" \
-    "${CARGO_HOME:-$HOME/.cargo}" "${RUSTUP_HOME:-$HOME/.rustup}" "$@"
+  ' - "$SWIFT_ROOT" "${#shared[@]}" "${shared[@]}" "$@"
 }

@@ -1,5 +1,7 @@
 package cushare.test;
 
+import static cushare.test.EncoderCasesKt.assertRow;
+import static cushare.test.EncoderCasesKt.assertRows;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -9,15 +11,22 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import cushare.ArraySpec;
 import cushare.Buffer;
+import cushare.CallOptions;
 import cushare.Context;
 import cushare.CudaException;
 import cushare.Cushare;
 import cushare.ElementType;
+import cushare.Encoder;
+import cushare.EncoderOptions;
+import cushare.EncoderTask;
 import cushare.HostArray;
 import cushare.Layout;
 import cushare.Lease;
 import cushare.Pipeline;
 import cushare.PipelineOptions;
+import cushare.Pooling;
+import cushare.Precision;
+import cushare.Ranked;
 import cushare.Request;
 import cushare.Results;
 import cushare.Signature;
@@ -33,6 +42,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import kotlin.Pair;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -179,6 +189,78 @@ class JavaTest extends SdkTest {
             assertFalse(future.cancel(true));
             assertTrue(future.isDone() && !future.isCompletedExceptionally());
             assertTrue(Arrays.stream(second).allMatch(value -> value == 7));
+        }
+    }
+
+    @Test
+    @NeedsTestFolders
+    void encoderTakesBuiltOptionsAndGivesFutures() {
+        TinyFolder folder = new TinyFolder("mean_pooling");
+        EncoderOptions options = EncoderOptions.builder().truncate(true).lanes(1).build();
+        try (Encoder encoder = new Encoder(folder.getPath(), options)) {
+            assertRows(folder.getOutputs(), encoder.embed(folder.getTexts()));
+            assertRows(folder.getOutputs(), encoder.embedFuture(folder.getTexts()).join());
+            float[] shorter = encoder.embedFuture("tea", CallOptions.builder().dimensions(8).build()).join();
+            assertRow(Arrays.copyOf(encoder.embed("tea"), 8), shorter);
+            assertEquals(64, encoder.getDimensions());
+            encoder.finishFuture().join();
+            assertThrows(CudaException.Closed.class, () -> encoder.embed("tea"));
+        }
+    }
+
+    @Test
+    void encoderBuildersSetEveryOption() {
+        EncoderOptions built = EncoderOptions.builder()
+                .revision("v1").precision(Precision.BFLOAT16).truncate(true).task(EncoderTask.RERANK)
+                .pooling(Pooling.CLS).normalize(false).maxTokens(1).lanes(2).maxPackedRequests(3).maxPackedRows(4)
+                .maxWaiting(5).laneTimeoutMs(6).build();
+        assertEquals(
+                new EncoderOptions("v1", Precision.BFLOAT16, true, EncoderTask.RERANK, Pooling.CLS, false, 1, 2, 3, 4L, 5L, 6L),
+                built);
+        assertEquals(
+                new CallOptions("a", "b", 1, false, true),
+                CallOptions.builder().prompt("a").promptName("b").dimensions(1).truncate(false).raw(true).build());
+    }
+
+    @Test
+    @NeedsTestFolders
+    void encoderRanksAndClassifies() {
+        TinyFolder pairs = new TinyFolder("rerank_token_types");
+        TinyFolder labelled = new TinyFolder("classify_label_order");
+        TinyFolder tagged = new TinyFolder("classify_tokens");
+        try (Encoder reranker = new Encoder(pairs.getPath());
+             Encoder classifier = new Encoder(labelled.getPath().toString());
+             Encoder tagger = new Encoder(tagged.getPath(), context)) {
+            assertRows(pairs.getScores(), reranker.scoreFuture(pairs.getPairs()).join());
+            List<String> documents = List.of(pairs.getPairs().get(2).getSecond(), "");
+            Ranked best = reranker.rerankFuture("tea", documents, 1).join().get(0);
+            assertEquals(1, best.getIndex());
+            assertRow(pairs.getScores().get(3), new float[] {best.getScore()});
+
+            assertRow(labelled.getScores().get(2), classifier.classifyFuture("tea").join());
+            assertRow(labelled.getScores().get(2), classifier.classifyFuture(List.of("tea")).join().get(0));
+            assertRows(tagged.getTokenOutputs().get(2), tagger.classifyTokensFuture("tea").join());
+            assertRows(tagged.getTokenOutputs().get(2), tagger.classifyTokensFuture(List.of("tea")).join().get(0));
+        }
+    }
+
+    @Test
+    @NeedsTestFolders
+    void nullAmongAnEncodersTextsIsNamed() {
+        try (Encoder encoder = new Encoder(new TinyFolder("mean_pooling").getPath());
+             Encoder reranker = new Encoder(new TinyFolder("rerank_token_types").getPath())) {
+            List<String> texts = Arrays.asList("tea", null);
+            Map<String, CompletableFuture<?>> calls = Map.of(
+                    "text 1 is null", encoder.embedFuture(texts),
+                    "document 1 is null", reranker.rerankFuture("tea", texts),
+                    "pair 1 is null", reranker.scoreFuture(Arrays.asList(new Pair<>("a", "b"), null)),
+                    "first text of pair 0 is null", reranker.scoreFuture(List.of(new Pair<>(null, "b"))));
+            calls.forEach((message, call) -> {
+                Throwable cause = assertThrows(ExecutionException.class, call::get).getCause();
+                assertInstanceOf(CudaException.InvalidArgument.class, cause);
+                assertTrue(cause.getMessage().contains(message), cause.getMessage());
+            });
+            assertThrows(CudaException.InvalidArgument.class, () -> encoder.embed(texts));
         }
     }
 }

@@ -46,6 +46,7 @@ enum class Probe(val driver: String? = null, val check: () -> Unit) {
     RESET(check = ::checkReset),
     CLASS_LOADERS(check = ::checkClassLoaders),
     FINDING_ONNX_RUNTIME(check = ::checkFindingOnnxRuntime),
+    ENCODER_EXIT(check = ::leaveAnEncoderBusy),
     SERVING(check = { Application(1).run() }),
     BUSY_EXIT(check = {
         val context = Context.primary()
