@@ -88,6 +88,16 @@ need_models() {
     export CUSHARE_TEST_MODELS=$TOOLS/test-models-2
     make_once "$CUSHARE_TEST_MODELS/expected.txt" ci/make-test-models "$CUSHARE_TEST_MODELS"
   fi
+  # The tiny models have a variable of their own, since a GPU bundle holds them and none of the rest.
+  export CUSHARE_TEST_FOLDERS=$CUSHARE_TEST_MODELS/folders
+}
+
+# Makes a folder with the tiny models that Kotlin's and Swift's suites open: copy_test_folders FOLDER
+copy_test_folders() {
+  need_models
+  mkdir "$1"
+  cp -rL "$CUSHARE_TEST_FOLDERS"/{mean_pooling,unicode_text,prompt_by_default,rerank_token_types} \
+    "$CUSHARE_TEST_FOLDERS"/{classify_label_order,classify_tokens} "$1"
 }
 
 # Builds the library that Kotlin and Swift load, with the simulator inside, as $TARGET/release/libcushare.so.

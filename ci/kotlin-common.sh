@@ -42,9 +42,6 @@ install_jar() {
 build_suite() {
   rm -rf tests/kotlin/target
   ci/kotlin-samples.sh tests/kotlin/target/samples
-  # The guide's first sample is a whole program.
-  # shellcheck disable=SC2016 # These backticks are Markdown's.
-  sed -n '/^```kotlin title="Embed.kt"$/,/^```$/{/^```/!p}' docs/kotlin.md >tests/kotlin/target/samples/Embed.kt
   maven --file tests/kotlin compile
   # shellcheck disable=SC2034 # read by the scripts that source this one
   SUITE="$ROOT/tests/kotlin/target/classes:$ROOT/tests/kotlin/target/dependency/*"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Turns the samples in docs/kotlin.md into one Kotlin function and one Java method: ci/kotlin-samples.sh DIR
+# A sample with a title is a whole program, and goes to the file of that name.
 # shellcheck source=ci/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -21,6 +22,8 @@ wrap() {
 
 wrap kotlin "fun kotlinSamples() {" "}" >"$out/KotlinSamples.kt"
 wrap java "public class JavaSamples { public static void run() {" "} }" >"$out/JavaSamples.java"
+
+awk -F '"' -v out="$out" '/^```/ { file = $2; next } file { print >(out "/" file) }' docs/kotlin.md
 
 # The example is built with the dependency that the page gives.
 dependency=$(blocks xml | tr -d ' \n')

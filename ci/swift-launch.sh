@@ -14,7 +14,8 @@ print(next((file for folder in sys.path for file in pathlib.Path(folder).glob("n
 fi
 
 export ORT_DISABLE_TELEMETRY=1
-export CUSHARE_TEST_FILES=$files LD_LIBRARY_PATH=$files/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export CUSHARE_TEST_FILES=$files CUSHARE_TEST_FOLDERS=$files/folders
+export LD_LIBRARY_PATH=$files/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 program=$files/bin/$(basename "$0")
 [ "$(basename "$0")" != bench ] || set -- --workload "$files/benches/ragged" "$@"
 
