@@ -1,7 +1,7 @@
 """Opens an encoder's texts or pairs, when they are not in a list or a tuple. src/encoder/texts.rs reads them."""
 
 import operator
-from collections.abc import Iterator, Mapping, MappingView, MutableSequence
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableSequence, ValuesView
 from typing import Any
 
 
@@ -13,7 +13,7 @@ def iterate(items: Any, most_axes: int, take_snapshot: bool) -> tuple[Iterator[o
     if take_snapshot and not isinstance(items, Iterator):
         if callable(getattr(items, "copy", None)):
             items = items.copy()
-        elif isinstance(items, MappingView | MutableSequence):
+        elif isinstance(items, KeysView | ValuesView | ItemsView | MutableSequence):
             items = list(items)
     try:
         iterator = iter(items)
