@@ -95,7 +95,7 @@ impl Parameter {
     pub(super) fn accepts(self, argument: &Arg) -> bool {
         let Self { size, kind } = self;
         match *argument {
-            Arg::Device(_) | Arg::Pinned(_) => size == 8 && kind != Kind::Float,
+            Arg::Device(_) | Arg::Pinned(_) => size == 8 && matches!(kind, Kind::Integer | Kind::Unknown),
             Arg::Scalar(element, _) => {
                 let clashing = if element.is_float() { Kind::Integer } else { Kind::Float };
                 size == element.size() && size <= 8 && kind != clashing
@@ -158,6 +158,12 @@ impl Parameter {
             Kind::Integer => {
                 (" (an integer)", format!("a {bits}-bit integer, such as np.int{bits}(x) or np.uint{bits}(x)"))
             }
+            Kind::Struct if size == 8 && matches!(argument, Arg::Device(_) | Arg::Pinned(_)) => (
+                " (a struct)",
+                "the struct by value, such as np.complex64(x) for a float2. If the struct holds a pointer, pass the \
+                 address as a number, such as np.uint64(buffer.address), and declare the use with buffer.use_on(stream)"
+                    .into(),
+            ),
             Kind::Struct | Kind::Unknown => (
                 "",
                 format!("a value of its exact type, such as np.{}{bits}(x)", if is_float { "float" } else { "int" }),

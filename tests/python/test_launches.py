@@ -132,6 +132,14 @@ def test_a_python_float_for_a_struct_goes_as_a_double_with_a_warning(ctx):
     assert stored(ctx, "float2", np.complex64(0.5j), "c8") == 0.5j
 
 
+@pytest.mark.parametrize("parameter", ["float2", "int2", "Boxed"])
+def test_a_buffer_is_refused_for_a_struct_of_its_addresss_size(ctx, parameter):
+    for buffer in (ctx.upload(np.float32([1, 2])), ctx.alloc_pinned(8)):
+        with pytest.raises(cushare.InvalidArgumentError, match=r"\(a struct\) as argument 2.*np\.uint64\(buffer"):
+            stored(ctx, parameter, buffer, "u8")
+        assert stored(ctx, parameter, np.uint64(buffer.address), "u8") == buffer.address
+
+
 def test_an_array_of_one_record_is_a_struct_and_never_a_pointer(ctx, kernels):
     records = np.array([(1, 2, 3), (4, 5, 6)], "f4,f4,f4")
     assert stored(ctx, "float3", records[1:], records.dtype) == records[1]
