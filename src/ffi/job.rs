@@ -51,6 +51,7 @@ impl JobInput {
 
 impl Job {
     pub(super) fn new(pipeline: Arc<Pipeline>, mut data: &[u8], described: Vec<JobRequest>) -> Result<Self> {
+        let has_buffers = described.iter().flat_map(|request| &request.inputs).any(|input| input.buffer.is_some());
         let mut requests = heap::with_capacity(described.len())?;
         for JobRequest { inputs, outputs, keep_on_device } in described {
             let inputs = inputs.into_iter().map(|input| input.into_input(&mut data)).collect::<Result<Vec<_>>>()?;
@@ -66,6 +67,13 @@ impl Job {
                 "the arrays hold {} bytes more than their shapes and element types make",
                 data.len()
             );
+        }
+        // The job may be run later, and on another thread, by which time its caller may have reused the buffers.
+        if has_buffers {
+            requests = match requests.len() {
+                1 => vec![pipeline.snapshot(requests.remove(0))?],
+                _ => pipeline.snapshot_many(requests)?,
+            };
         }
         Ok(Self(Slot::new("job", State { work: Mutex::new(Some((pipeline, requests))), results: OnceLock::new() })))
     }

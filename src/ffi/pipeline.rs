@@ -6,7 +6,7 @@ use crate::base::closeness;
 use crate::base::layout::ElementType;
 use crate::error::{CudaError, Result};
 pub use crate::pipeline::GraphSwitch;
-use crate::{ArraySpec, Context, Lane, Lease, Pipeline, PipelineBuilder, Signature};
+use crate::{ArraySpec, Context, Lane, Lease, Pipeline, PipelineBuilder, Request, Signature};
 use std::collections::HashMap;
 use std::{sync::Arc, time::Duration};
 
@@ -137,6 +137,16 @@ impl PipelineExt for Pipeline {
     async fn acquire_async(&self, signature: Signature, keep_on_device: bool) -> Result<Arc<Lease>> {
         self.lease_async(signature, keep_on_device).await.map(Arc::new)
     }
+}
+
+/// A request with copies of its inputs, which its caller is then free to change.
+pub fn snapshot(pipeline: &Pipeline, request: Request) -> Result<Request<'static>> {
+    pipeline.snapshot(request)
+}
+
+/// The same, for the requests of one call.
+pub fn snapshot_many(pipeline: &Pipeline, requests: Vec<Request>) -> Result<Vec<Request<'static>>> {
+    pipeline.snapshot_many(requests)
 }
 
 /// Says that a task of this thread's event loop holds the lease, so that it cannot end while this thread is blocked.

@@ -83,7 +83,7 @@ impl Region {
         self.memory.host + self.offset
     }
 
-    pub(super) fn current_stream(&self) -> Result<Arc<stream::Claim>> {
+    pub(crate) fn current_stream(&self) -> Result<Arc<stream::Claim>> {
         stream::current(&self.memory.context)
     }
 

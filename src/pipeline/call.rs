@@ -20,7 +20,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Roughly what the results of one request take beside their data, in allocations that cannot fail gracefully.
-const BOOKKEEPING_BYTES: usize = 512;
+pub(super) const BOOKKEEPING_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Caller {
@@ -137,6 +137,15 @@ fn plan_undeclared(scheduler: &Scheduler, request: &Request) -> Result<Plan> {
     scheduler.executor.planner.plan_unpacked(request, &Default::default(), scheduler.options())
 }
 
+/// Makes every check of a request that can be made before it runs.
+pub(super) fn check(scheduler: &Scheduler, request: &mut Request) -> Result<()> {
+    if !scheduler.is_declared() {
+        return plan_undeclared(scheduler, request).map(drop);
+    }
+    measure(scheduler, request)?;
+    scheduler.executor.planner.declaration.check_values(request)
+}
+
 async fn start_on_caller<'a>(
     scheduler: &'a Arc<Scheduler>,
     request: &Request<'_>,
@@ -161,13 +170,16 @@ pub(super) async fn serve(scheduler: &Arc<Scheduler>, request: Request<'_>, call
         Caller::Async => Start::AfterBurst { full_pack: scheduler.options().max_packed_requests },
     };
     let (mut receipts, mut packs) = waiting::join(scheduler, [job], Admission::New, start)?;
-    // There are packs only if lanes were free, and then nearly always one, of this request alone.
-    let own_pack = if caller == Caller::Blocking { packs.pop() } else { None };
+    let receipt = receipts.remove(0);
+    // There are packs only if lanes were free, and then nearly always one, of this request alone. The body of any other
+    // stays off this thread: a Ctrl-C that landed in it would be lost when the pack is tried again, or go to a stranger.
+    let is_own = |pack: &Pack| caller == Caller::Blocking && receipt.is_alone_in(pack);
+    let own_pack = packs.iter().position(is_own).map(|index| packs.remove(index));
     packs.into_iter().for_each(Pack::start_without_blocking);
     if let Some(flight) = own_pack.and_then(Pack::start) {
         flight.wait();
     }
-    receipts.remove(0).await.map(Finished::Copied)
+    receipt.await.map(Finished::Copied)
 }
 
 /// Like `serve`, with each result's bytes written to one of `results`.
@@ -205,13 +217,7 @@ pub(super) async fn serve_many(scheduler: &Arc<Scheduler>, mut requests: Vec<Req
     let arrival = Arrival::now();
     heap::require_room(requests.len(), BOOKKEEPING_BYTES)?;
     for (index, request) in requests.iter_mut().enumerate() {
-        let checked = match scheduler.is_declared() {
-            true => {
-                measure(scheduler, request).and_then(|_| scheduler.executor.planner.declaration.check_values(request))
-            }
-            false => plan_undeclared(scheduler, request).map(drop),
-        };
-        checked.map_err(|error| name_request(index, error))?;
+        check(scheduler, request).map_err(|error| name_request(index, error))?;
     }
     let _batch = BatchGuard::new(scheduler);
     let options = scheduler.options();

@@ -155,7 +155,7 @@ impl Executor {
                     let piece = room.split_off_mut(..input.nbytes()).expect("the plan has room for its requests");
                     match &input.source {
                         Source::Host(bytes) => piece.copy_from_slice(bytes),
-                        Source::Device(_) | Source::Absent => fill_spare(piece, spec),
+                        Source::Device { .. } | Source::Absent => fill_spare(piece, spec),
                     }
                 }
                 fill_spare(room, spec);
@@ -204,7 +204,7 @@ impl Executor {
                 match &input.source {
                     Source::Host(bytes) => upload(start..end, Some(bytes))?,
                     Source::Absent => upload(start..end, None)?,
-                    Source::Device(source) => {
+                    Source::Device { region: source, .. } => {
                         let target = lane.memory.input.slice(start, end - start)?;
                         transfer::copy(&lane.stream, Route::OnDevice, &target, source)?;
                         if let Some(values) = spec.and_then(|spec| spec.values) {

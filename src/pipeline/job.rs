@@ -23,6 +23,10 @@ impl Reply {
         (Self { arrival, sender }, receiver)
     }
 
+    pub(super) fn goes_to(&self, receiver: &oneshot::Receiver<Outcome>) -> bool {
+        self.sender.is_connected_to(receiver)
+    }
+
     pub(super) fn send(self, outcome: Outcome) {
         if process::abandoned() {
             // A waker can call into a runtime that is shutting down.

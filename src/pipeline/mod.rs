@@ -53,6 +53,7 @@ mod call;
 mod lease;
 
 mod batch;
+mod snapshot;
 
 mod warm_up;
 

@@ -69,7 +69,7 @@ impl Planner {
             }
             match &input.source {
                 Source::Host(bytes) => plan::check_flat("request", bytes, input.layout.nbytes()?)?,
-                Source::Device(region) => {
+                Source::Device { region, .. } => {
                     self.context
                         .core
                         .require_same("the pipeline", &region.memory.context.core, || format!("input {index}"))?;

@@ -10,7 +10,11 @@ use std::{fmt, sync::Arc};
 #[derive(Clone)]
 pub(super) enum Source<'a> {
     Host(Cow<'a, [u8]>),
-    Device(Region),
+    Device {
+        region: Region,
+        /// Whether the memory is the request's own, so that its caller cannot write to it.
+        is_copy: bool,
+    },
     /// An optional input that the request left out.
     Absent,
 }
@@ -39,7 +43,7 @@ impl<'a> Input<'a> {
         let Some(layout) = buffer.layout() else {
             bail!(InvalidArgument, "a buffer in a request needs an element type and a shape: make a view with them");
         };
-        Ok(Self { name: None, layout, source: Source::Device(buffer.region()?) })
+        Ok(Self { name: None, layout, source: Source::Device { region: buffer.region()?, is_copy: false } })
     }
 
     /// The same, as the declared input of this name rather than by its position.
@@ -53,7 +57,7 @@ impl<'a> Input<'a> {
         let source = match self.source {
             Source::Host(Cow::Borrowed(bytes)) => Source::Host(Cow::Owned(heap::copy_of(bytes)?)),
             Source::Host(Cow::Owned(bytes)) => Source::Host(Cow::Owned(bytes)),
-            Source::Device(region) => Source::Device(region),
+            Source::Device { region, is_copy } => Source::Device { region, is_copy },
             Source::Absent => Source::Absent,
         };
         Ok(Input { name: None, layout: self.layout, source })
@@ -65,7 +69,7 @@ impl<'a> Input<'a> {
     }
 
     pub(super) fn is_on_device(&self) -> bool {
-        matches!(self.source, Source::Device(_))
+        matches!(self.source, Source::Device { .. })
     }
 }
 

@@ -3,7 +3,7 @@
 //!
 //! | Thread | What it does |
 //! |---|---|
-//! | a blocking caller's | all of it, for its own request, if it found a lane free |
+//! | a blocking caller's | all of it, for its own request, if it found a lane free and shares it with no other |
 //! | an async caller's | starts its own request if it found a lane free, and a graph for it; see also `collection` |
 //! | a worker | starts any other pack, calling the body if need be, and copies out large results |
 //! | the poller | delivers packs, starts a lane's next if that has a graph, and keeps the queue's time |
@@ -290,6 +290,10 @@ impl Pack {
 
     pub(super) fn request_count(&self) -> usize {
         self.jobs.len()
+    }
+
+    pub(super) fn only_job(&self) -> Option<&Job> {
+        if let [job] = &self.jobs[..] { Some(job) } else { None }
     }
 
     /// Starts it on this thread, which may call the body. If that fails, its callers are seen to.

@@ -11,7 +11,7 @@ use super::queue::Admission;
 use super::request::{Input, Output, Request};
 use super::scheduler::Scheduler;
 use super::spec::ArraySpec;
-use super::{waiting, warm_up};
+use super::{snapshot, waiting, warm_up};
 use crate::base::layout::{Element, Layout};
 use crate::base::{heap, process, slot::Slot, wait};
 use crate::context::Context;
@@ -84,8 +84,14 @@ impl Pipeline {
     }
 
     /// Like [`Self::serve`], without blocking a thread. Dropping the future cancels the request.
+    ///
+    /// Inputs on the GPU are copied when the future is first polled, so their buffers may be written from then on.
     pub async fn serve_async(&self, request: Request<'_>) -> Result<Vec<Output>> {
-        let call = async { call::serve(&*self.scheduler.borrow()?, request, Caller::Async).await?.into_outputs() };
+        let call = async {
+            let scheduler = self.scheduler.borrow()?;
+            let request = snapshot::of_device_inputs(&scheduler, request)?;
+            call::serve(&scheduler, request, Caller::Async).await?.into_outputs()
+        };
         self.metrics.count_error(call.await)
     }
 
@@ -105,8 +111,26 @@ impl Pipeline {
 
     /// Like [`Self::serve_many`], without blocking a thread. Dropping the future cancels the requests.
     pub async fn serve_many_async(&self, requests: Vec<Request<'_>>) -> Result<Vec<Vec<Output>>> {
-        let call = async { call::serve_many(&*self.scheduler.borrow()?, requests).await };
+        let call = async {
+            let scheduler = self.scheduler.borrow()?;
+            let requests = snapshot::of_each(&scheduler, requests, snapshot::of_device_inputs)?;
+            call::serve_many(&scheduler, requests).await
+        };
         self.metrics.count_error(call.await)
+    }
+
+    /// Copies a request's inputs now, for a language whose caller can change them before its future is polled.
+    #[cfg(feature = "ffi")]
+    pub(crate) fn snapshot(&self, request: Request) -> Result<Request<'static>> {
+        let copy = self.scheduler.borrow().and_then(|open| snapshot::of_all_inputs(&open, request));
+        self.metrics.count_error(copy)
+    }
+
+    #[cfg(feature = "ffi")]
+    pub(crate) fn snapshot_many(&self, requests: Vec<Request>) -> Result<Vec<Request<'static>>> {
+        let copies =
+            self.scheduler.borrow().and_then(|open| snapshot::of_each(&open, requests, snapshot::of_all_inputs));
+        self.metrics.count_error(copies)
     }
 
     fn simple_request<'a, T: Element, U: Element>(&self, values: &'a [T], shape: &[usize], out: &[U]) -> Request<'a> {

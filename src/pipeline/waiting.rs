@@ -171,6 +171,14 @@ impl<'a> Receipt<'a> {
         }
     }
 
+    /// Whether the pack holds this request, and no other.
+    pub(super) fn is_alone_in(&self, pack: &Pack) -> bool {
+        match (pack.only_job(), &self.receiver) {
+            (Some(job), Some(receiver)) => job.reply.goes_to(receiver),
+            _ => false,
+        }
+    }
+
     /// For a caller that has got its results another way, so that nothing counts as cancelled.
     pub(super) fn discard(mut self) {
         self.receiver = None;

@@ -108,6 +108,29 @@ fn arrays_on_the_device() {
     });
 }
 
+#[test]
+fn a_buffer_can_be_reused_once_its_request_is_queued() {
+    scenario(|context| {
+        let pipeline = ragged(context, ragged_options(context))?;
+        let buffer = context.alloc(12)?.with_layout(Layout::of::<i32>(&[3]))?;
+        let request = |from| -> Result<_> {
+            buffer.write(&numbers(3, from))?;
+            Ok(Request::new([Input::on_device(&buffer)?, owned(&numbers(3, -from))]))
+        };
+        let lease = hold_lane(&pipeline)?;
+        let lone = queued(pipeline.serve_async(request(1)?));
+        // Most of so many requests join the queue only after the first have been served.
+        let many = queued(pipeline.serve_many_async(vec![request(2)?; 40]));
+        buffer.fill(0)?;
+        drop(lease);
+        check_ragged(&block_on(lone)?, 3, 1)?;
+        for results in block_on(many)? {
+            check_ragged(&results, 3, 2)?;
+        }
+        Ok(())
+    });
+}
+
 fn echo(options: PipelineBuilder) -> Result<Pipeline> {
     options.lanes(1).build(|lane| Ok(lane.output()?.copy_from(&*lane.input()?)?))
 }

@@ -221,15 +221,6 @@ impl Readable {
         self.staging.get_or_insert_default().try_reserve_exact(nbytes).map_err(|_| no_room())
     }
 
-    /// For an array that is read after an `await`. DLPack does not stop a library from moving it meanwhile.
-    pub fn copy_if_movable(&mut self, py: Python<'_>) -> PyResult<()> {
-        if let Owner::Capsule(_) = self.owner {
-            self.stage(py)?;
-            self.bytes();
-        }
-        Ok(())
-    }
-
     pub fn bytes(&mut self) -> &[u8] {
         // SAFETY: the owner keeps every element of the array readable while `self` lives.
         let run = |address, nbytes| unsafe { dense(address, nbytes) };

@@ -23,8 +23,13 @@ pub const NEIGHBOURS: &str = "cushare._neighbours";
 pub struct Producers(Vec<(Arc<Stream>, Arc<Stream>)>);
 
 impl Producers {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Keeps one array's library from using it before the work that we have enqueued on it.
+    pub fn hand_back(&self, array: &Buffer) -> cushare::Result<()> {
+        if self.0.is_empty() {
+            // With DLPack alone there is no stream of theirs to hold back.
+            return array.context()?.current_stream()?.synchronize();
+        }
+        self.follow_our_work()
     }
 
     #[inline]

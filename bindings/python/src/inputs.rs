@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use cushare::{Buffer, Input, Pipeline, Request};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple};
 use smallvec::SmallVec;
 
 use crate::convert::{Bad, FromPy};
-use crate::host::Readable;
+use crate::element::Element;
+use crate::host::{self, Readable};
 use crate::import::{self, Producers};
 use crate::overlap::Spans;
 use crate::{dlpack, errors, generated, gil, interpreter};
@@ -35,13 +36,13 @@ pub fn is_on_device(value: &Bound<'_, PyAny>) -> Result<bool, Bad> {
 pub fn device_array(
     pipeline: &Pipeline,
     value: &Bound<'_, PyAny>,
-    producers: Option<&mut Producers>,
+    producers: &mut Producers,
 ) -> Result<Arc<Buffer>, Bad> {
     let buffer = match value.cast::<generated::Buffer>() {
         Ok(ours) => ours.get().inner.clone(),
         Err(_) => {
             let context = gil::hold_plain(value.py(), || pipeline.context())?;
-            import::borrow(&context, value, producers)?.ok_or_else(|| Bad::expected("an array", value))?
+            import::borrow(&context, value, Some(producers))?.ok_or_else(|| Bad::expected("an array", value))?
         }
     };
     if buffer.layout().is_none() {
@@ -66,16 +67,44 @@ pub fn each_item<'py>(
     Ok(())
 }
 
+/// A tokenizer gives its ids as a list, which would be taken for a request with an input for each.
+fn refuse_list_of_numbers(pipeline: &Pipeline, items: &Bound<'_, PyAny>) -> Result<(), Bad> {
+    // NumPy's numbers are arrays with no axes, so a few of them make a request.
+    let is_too_long = items.len()? > MAX_ARRAYS;
+    let mut has_items = false;
+    for item in items.try_iter()?.take(MAX_ARRAYS) {
+        let item = item?;
+        let is_plain = item.is_instance_of::<PyInt>() || item.is_exact_instance_of::<PyFloat>();
+        if !(is_plain || is_too_long && host::number(&item).is_some()) {
+            return Ok(());
+        }
+        has_items = true;
+    }
+    if !has_items {
+        return Ok(());
+    }
+    let dtype = match pipeline.inputs().first() {
+        Some(spec) => format!("np.{}", Element::of(spec.element).name),
+        None => "dtype".to_owned(),
+    };
+    Err(Bad::says(format!("is a list of numbers, but must be an array: pass np.asarray(values, {dtype})")))
+}
+
 enum Source {
     Host(Readable),
-    Device(Arc<Buffer>),
+    Ours(Arc<Buffer>),
+    /// Another library's GPU array, and the streams on which it may next be written.
+    Foreign(Arc<Buffer>, Producers),
 }
 
 impl Source {
     #[inline]
     fn read(pipeline: &Pipeline, value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
         if is_on_device(value)? {
-            return device_array(pipeline, value, None).map(Self::Device);
+            let mut producers = Producers::default();
+            let buffer = device_array(pipeline, value, &mut producers)?;
+            let is_ours = value.is_instance_of::<generated::Buffer>();
+            return Ok(if is_ours { Self::Ours(buffer) } else { Self::Foreign(buffer, producers) });
         }
         let array = Readable::from_py(value)?;
         if array.array.element.is_none() {
@@ -85,6 +114,7 @@ impl Source {
     }
 }
 
+#[derive(Default)]
 pub struct Inputs(SmallVec<[(Option<String>, Source); 1]>);
 
 impl Inputs {
@@ -92,6 +122,7 @@ impl Inputs {
     pub fn read(pipeline: &Pipeline, value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
         let mut inputs = SmallVec::new();
         if is_listed(value) {
+            refuse_list_of_numbers(pipeline, value)?;
             each_item(value, |item| {
                 inputs.push((None, Source::read(pipeline, item)?));
                 Ok(())
@@ -110,10 +141,10 @@ impl Inputs {
         Ok(Self(inputs))
     }
 
-    pub fn host_arrays(&mut self) -> impl Iterator<Item = &mut Readable> {
+    fn host_arrays(&mut self) -> impl Iterator<Item = &mut Readable> {
         self.0.iter_mut().filter_map(|(_, source)| match source {
             Source::Host(array) => Some(array),
-            Source::Device(_) => None,
+            Source::Ours(_) | Source::Foreign(..) => None,
         })
     }
 
@@ -121,7 +152,7 @@ impl Inputs {
     pub fn first_extent(&self) -> usize {
         let first = self.0.first().and_then(|(_, source)| match source {
             Source::Host(array) => array.array.shape.first().copied(),
-            Source::Device(buffer) => buffer.layout()?.shape.first().copied(),
+            Source::Ours(buffer) | Source::Foreign(buffer, _) => buffer.layout()?.shape.first().copied(),
         });
         first.unwrap_or(1)
     }
@@ -131,11 +162,21 @@ impl Inputs {
         self.host_arrays().filter(|input| outputs.reach(&input.array)).try_for_each(|input| input.stage(py))
     }
 
+    /// Call this once the inputs have been copied. Other libraries' later writes to them then come after the copies.
+    pub fn hand_back(&self) -> cushare::Result<()> {
+        for (_, source) in &self.0 {
+            if let Source::Foreign(buffer, producers) = source {
+                producers.hand_back(buffer)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn request(&mut self) -> cushare::Result<Request<'_>> {
         let mut inputs = Vec::with_capacity(self.0.len());
         for (name, source) in &mut self.0 {
             let input = match source {
-                Source::Device(buffer) => Input::on_device(buffer)?,
+                Source::Ours(buffer) | Source::Foreign(buffer, _) => Input::on_device(buffer)?,
                 Source::Host(array) => {
                     let layout = array.array.layout().expect("it was seen to hold numbers");
                     Input::from_bytes(array.bytes(), layout)

@@ -41,7 +41,7 @@ impl Target {
             return Ok(Self { object, place: Place::Host(array), layout });
         }
         let mut producers = Producers::default();
-        let buffer = inputs::device_array(pipeline, value, Some(&mut producers))?;
+        let buffer = inputs::device_array(pipeline, value, &mut producers)?;
         if buffer.is_readonly() {
             return Err(Bad::says("is read-only: pass a writable array"));
         }
@@ -120,11 +120,7 @@ impl Target {
         }
         self.finish();
         match &self.place {
-            // With DLPack alone there is no stream of theirs to hold back.
-            Place::Foreign(buffer, producers) if producers.is_empty() => {
-                buffer.context()?.current_stream()?.synchronize()
-            }
-            Place::Foreign(_, producers) => producers.follow_our_work(),
+            Place::Foreign(buffer, producers) => producers.hand_back(buffer),
             Place::Host(_) | Place::Ours(_) => Ok(()),
         }
     }

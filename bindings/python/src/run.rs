@@ -44,6 +44,13 @@ impl Call {
         })
     }
 
+    /// The request, with copies of its inputs.
+    fn snapshot(&mut self, pipeline: &cushare::Pipeline) -> cushare::Result<Request<'static>> {
+        let request = cushare::ffi::snapshot(pipeline, self.request()?)?;
+        self.inputs.hand_back()?;
+        Ok(request)
+    }
+
     fn deliver<'py>(self, py: Python<'py>, results: &[Output]) -> PyResult<Bound<'py, PyAny>> {
         let Some((out, mut targets)) = self.out else { return results::new_arrays(py, results) };
         gil::copying(py, results::total_bytes(results), || targets.write(results))?;
@@ -105,7 +112,7 @@ impl Pipeline {
 
     /// Like `run`, without blocking a thread. Cancelling loses no lane, and leaves `out` untouched.
     ///
-    /// Do not change the request's arrays before the result has come.
+    /// The request's arrays are copied before this returns, so they may be reused before it is awaited.
     #[pyo3(
         signature = (request, out = None, *, keep_on_device = Given::MISSING),
         text_signature = "($self, request, out=None, *, keep_on_device=False)"
@@ -118,9 +125,11 @@ impl Pipeline {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = request.py();
         let mut call = Call::read(&this.get().inner, "Pipeline.run_async", request, out, keep_on_device)?;
-        call.inputs.host_arrays().try_for_each(|input| input.copy_if_movable(py))?;
+        // An error is kept for the `await`, where a caller looks for it.
+        let request = gil::hold(py, || Ok(call.snapshot(&this.get().inner)))?;
+        call.inputs = Inputs::default();
         aio::coroutine(py, async move {
-            let results = this.get().inner.serve_async(call.request()?).await?;
+            let results = this.get().inner.serve_async(request?).await?;
             Ok(Awaited { call, results, pipeline: this })
         })
     }

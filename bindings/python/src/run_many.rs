@@ -54,16 +54,23 @@ impl Options {
 }
 
 /// Whether it is a host array, or a list of them.
-fn is_simple(value: &Bound<'_, PyAny>) -> bool {
-    let is_host_array = |value: &Bound<'_, PyAny>| {
-        !(inputs::is_listed(value)
-            || value.is_instance_of::<PyDict>()
-            || matches!(inputs::is_on_device(value), Ok(true)))
-    };
+fn is_simple(value: &Bound<'_, PyAny>) -> Result<bool, Bad> {
     if !inputs::is_listed(value) {
         return is_host_array(value);
     }
-    value.try_iter().is_ok_and(|mut items| items.all(|item| item.is_ok_and(|item| is_host_array(&item))))
+    for item in value.try_iter()? {
+        if !is_host_array(&item?)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_host_array(value: &Bound<'_, PyAny>) -> Result<bool, Bad> {
+    if inputs::is_listed(value) || value.is_instance_of::<PyDict>() {
+        return Ok(false);
+    }
+    Ok(!inputs::is_on_device(value)?)
 }
 
 impl Requests {
@@ -204,6 +211,15 @@ impl Call {
         Ok(requests)
     }
 
+    /// The requests, with copies of their inputs.
+    fn snapshot(&mut self, pipeline: &cushare::Pipeline) -> cushare::Result<Vec<Request<'static>>> {
+        let requests = cushare::ffi::snapshot_many(pipeline, self.requests(pipeline)?)?;
+        if let Requests::Listed(listed) = &self.requests {
+            listed.iter().try_for_each(Inputs::hand_back)?;
+        }
+        Ok(requests)
+    }
+
     fn deliver<'py>(self, py: Python<'py>, results: &[Vec<Output>]) -> PyResult<Bound<'py, PyAny>> {
         let nbytes = results::total_bytes(results.iter().flatten());
         match self.out {
@@ -274,8 +290,8 @@ impl Pipeline {
         let options = Options::read(NAME, offsets, pooled, keep_on_device)?;
         if let Some(out) = &out
             && self.inner.inputs().is_empty()
-            && is_simple(requests)
-            && is_simple(out)
+            && is_simple(requests).map_err(|bad| bad.at(out.py(), format_args!("{NAME}: `requests`")))?
+            && is_simple(out).map_err(|bad| bad.at(out.py(), format_args!("{NAME}: `out`")))?
         {
             batch::run_in_place(&self.inner, NAME, requests, out, options.offsets, options.pooled)?;
             return Ok(out.clone());
@@ -286,6 +302,8 @@ impl Pipeline {
     }
 
     /// Like `run_many`, without blocking a thread. Cancelling leaves `out` untouched.
+    ///
+    /// The requests' arrays are copied before this returns, so they may be reused before it is awaited.
     #[pyo3(
         signature = (requests, out = None, *, offsets = Given::MISSING, pooled = Given::MISSING, keep_on_device = Given::MISSING),
         text_signature = "($self, requests, out=None, *, offsets=None, pooled=False, keep_on_device=False)"
@@ -302,15 +320,11 @@ impl Pipeline {
         let py = requests.py();
         let options = Options::read(NAME, offsets, pooled, keep_on_device)?;
         let mut call = Call::read(&this.get().inner, NAME, requests, out, options)?;
-        match &mut call.requests {
-            Requests::Listed(listed) => {
-                listed.iter_mut().flat_map(Inputs::host_arrays).try_for_each(|input| input.copy_if_movable(py))?;
-            }
-            Requests::Flat(flat, _) => flat.copy_if_movable(py)?,
-        }
+        // An error is kept for the `await`, where a caller looks for it.
+        let requests = gil::hold(py, || Ok(call.snapshot(&this.get().inner)))?;
+        call.requests = Requests::Listed(Vec::new());
         aio::coroutine(py, async move {
-            let pipeline = &this.get().inner;
-            let results = pipeline.serve_many_async(call.requests(pipeline)?).await?;
+            let results = this.get().inner.serve_many_async(requests?).await?;
             Ok(Awaited { call, results, pipeline: this })
         })
     }

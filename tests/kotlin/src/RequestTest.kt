@@ -142,6 +142,18 @@ class RequestTest : SdkTest() {
     }
 
     @Test
+    fun aBufferCanBeReusedOnceItsFutureIsMade() {
+        val pipeline = tokenPipeline()
+        val ids = context.upload(ints(3, 5)).use { it.withLayout(Layout(INT32, 3)) }.closedAfter()
+        val future = pipeline.holdLane().use {
+            val made = pipeline.runFuture(Request(ids, HostArray(ints(3, 10))))
+            context.upload(ints(3)).use { other -> ids.copyFrom(other) }
+            made
+        }
+        assertTokenResults(3, 5, future.join())
+    }
+
+    @Test
     fun runManyFillsAllOfOutOrNone() = runBlocking {
         val pipeline = tokenPipeline()
         val arrays = List(3) { listOf(IntArray(2), IntArray(1)) }

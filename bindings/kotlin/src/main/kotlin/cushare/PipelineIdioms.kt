@@ -58,7 +58,7 @@ sealed class PipelineIdioms {
     /** The same, for one input and one output. */
     suspend fun runAsync(request: HostArray, result: HostArray): Unit = runAsync(Request(request), listOf(result))
 
-    /** [runAsync] for Java. Host inputs are copied before it returns. Cancelling the future cancels the request. */
+    /** [runAsync] for Java. The inputs are copied before it returns. Cancelling the future cancels the request. */
     fun runFuture(request: Request): CompletableFuture<Results> = callFuture { call(request) }
 
     /**

@@ -10,7 +10,7 @@ import cushare.Pipeline
 import cushare.Request
 import cushare.Results
 
-/** A job that holds a copy of its host inputs, with the way to [receive] its results, given their layouts. */
+/** A job that holds a copy of its inputs, with the way to [receive] its results, given their layouts. */
 internal class Call<T>(val job: Job, val receive: (List<List<Layout>>) -> T) : AutoCloseable {
     fun run(): T = use { receive(job.run()) }
 
