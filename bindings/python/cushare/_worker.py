@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from cushare._native import InvalidArgumentError
+from cushare._native import InvalidArgumentError, _run_for_body
 
 
 class _Call:
@@ -19,7 +19,8 @@ class _Call:
         if not self._work:
             return
         try:
-            self._work.pop()()
+            # Exit must wait for this thread too. See Note [Bodies at exit].
+            _run_for_body(self._work.pop())
         except BaseException as error:
             self._errors.append(error)
         self._done.set()

@@ -8,21 +8,26 @@ use pyo3::prelude::*;
 use crate::callback::Callback;
 use crate::convert::{Given, ToPy};
 use crate::generated::Lane;
-use crate::{greenlets, interpreter};
+use crate::{exit, greenlets, interpreter};
 
 pub struct PythonBody(pub Arc<Callback>);
 
 impl Body for PythonBody {
     fn enqueue(&self, lane: Arc<cushare::Lane>) -> Result<(), CallbackError> {
-        if !lane.is_capturing() {
-            return self.0.call(|py| Ok([lane.to_py(py)?]));
-        }
-        self.0.call_through(|body| {
-            let py = body.py();
-            let lane = lane.to_py(py)?;
-            greenlets::as_capture(py, || interpreter::call_in(py, "cushare._capture", "call_body", (body, lane)))
-        })
+        let result = self.0.call_through(|body| exit::run_body(body.py(), || call_body(body, lane)));
+        exit::hold_back_failure();
+        result
     }
+}
+
+fn call_body<'py>(body: &Bound<'py, PyAny>, lane: Arc<cushare::Lane>) -> PyResult<Bound<'py, PyAny>> {
+    let py = body.py();
+    let is_capturing = lane.is_capturing();
+    let lane = lane.to_py(py)?;
+    if !is_capturing {
+        return interpreter::call(body, (lane,));
+    }
+    greenlets::as_capture(py, || interpreter::call_in(py, "cushare._capture", "call_body", (body, lane)))
 }
 
 /// Drops a graph, from any thread and at any later time.

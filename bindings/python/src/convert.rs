@@ -107,11 +107,19 @@ impl Given<'_, '_> {
 
 /// An `__index__` may be Python code, or may drop the GIL. See Note [Daemon threads at exit].
 #[inline]
-fn as_plain_integer<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+fn as_plain_integer<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
     if value.is_instance_of::<PyInt>() || has_buffer_protocol(value) {
-        return Some(value.clone());
+        return Ok(Some(value.clone()));
     }
-    interpreter::call_in(value.py(), "operator", "index", (value,)).ok()
+    none_on_error(value.py(), interpreter::call_in(value.py(), "operator", "index", (value,)))
+}
+
+/// Like `Result::ok` for a call of Python code, except that a Ctrl-C which lands there is passed on.
+fn none_on_error<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<Option<T>> {
+    match result {
+        Err(error) if !error.is_instance_of::<PyException>(py) => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 macro_rules! simple {
@@ -119,7 +127,7 @@ macro_rules! simple {
         impl FromPy for $ty {
             #[inline]
             fn from_py(value: &Bound<'_, PyAny>) -> Result<Self, Bad> {
-                $prepare(value).and_then(|plain| plain.extract().ok()).ok_or_else(|| Bad::expected(&$wanted, value))
+                $prepare(value)?.and_then(|plain| plain.extract().ok()).ok_or_else(|| Bad::expected(&$wanted, value))
             }
         }
 
@@ -137,7 +145,7 @@ macro_rules! integers {
 }
 
 integers!(u8, i8, u16, i16, u32, i32, u64, i64, usize, isize);
-simple!(Some; f32: "a number", f64: "a number", bool: "True or False", String: "a str that UTF-8 can encode");
+simple!(|value| PyResult::Ok(Some(value)); f32: "a number", f64: "a number", bool: "True or False", String: "a str that UTF-8 can encode");
 
 impl ToPy for &str {
     fn to_py(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
@@ -195,7 +203,8 @@ pub fn each<T>(
         || has_buffer_protocol(value))
     {
         // Its items may come from Python code. See Note [Daemon threads at exit].
-        let items = interpreter::call_in(py, "builtins", "iter", (value,)).map_err(|_| not_iterable())?;
+        let items =
+            none_on_error(py, interpreter::call_in(py, "builtins", "iter", (value,)))?.ok_or_else(not_iterable)?;
         iterable = interpreter::call_in(py, "builtins", "list", (items,))?;
     }
     let owned_bytes = if std::mem::needs_drop::<T>() { EXPORT_BYTES } else { 0 };

@@ -166,7 +166,14 @@ impl Cause for Thrown {
 /// Runs Python code for the core, on any thread.
 pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), CallbackError> {
     let call = |py: Python<'_>| {
-        interpreter::look_for_greenlets(py).and_then(|()| work(py)).map_err(|error| {
+        let result = match FROM_SIGNAL_HANDLER.take() {
+            Some(interruption) => {
+                FROM_SIGNAL_HANDLER.set(Some(interruption.clone_ref(py)));
+                Err(interruption)
+            }
+            None => interpreter::look_for_greenlets(py).and_then(|()| work(py)),
+        };
+        result.map_err(|error| {
             // Showing an exception can run Python code. See Note [Daemon threads at exit].
             let text = interpreter::call_in(py, "builtins", "str", (error.value(py),));
             let kind = error.get_type(py).qualname().map(|name| name.to_string()).unwrap_or_default();
@@ -180,9 +187,22 @@ pub fn call_back(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Result<(), Ca
     with_state(Gil::Released, || Python::try_attach(call).unwrap_or_else(exiting))
 }
 
+/// Like `call_back`, where the core ignores a failure. A Ctrl-C that lands in `work` still ends this thread's call.
+pub fn call_back_unchecked(work: impl FnOnce(Python<'_>) -> PyResult<()>) {
+    let call = |py: Python<'_>| {
+        if let Err(error) = interpreter::look_for_greenlets(py).and_then(|()| work(py))
+            && !error.is_instance_of::<PyException>(py)
+        {
+            FROM_SIGNAL_HANDLER.set(Some(error));
+        }
+    };
+    with_state(Gil::Released, || Python::try_attach(call));
+}
+
 /// Runs the handlers of any signals that have come, and says whether one raised an exception.
 fn run_signal_handlers() -> bool {
-    let raised = with_state(Gil::Released, || Python::try_attach(|py| py.check_signals().err())).flatten();
+    let run_handlers = || with_state(Gil::Released, || Python::try_attach(|py| py.check_signals().err())).flatten();
+    let raised = FROM_SIGNAL_HANDLER.take().or_else(run_handlers);
     let was_raised = raised.is_some();
     if was_raised {
         FROM_SIGNAL_HANDLER.set(raised);
@@ -212,7 +232,7 @@ fn to_exception(py: Python<'_>, error: &CudaError) -> PyErr {
     exception
 }
 
-fn this_thread() -> usize {
+pub fn this_thread() -> usize {
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() as usize }
 }

@@ -10,6 +10,7 @@ mod callback;
 mod classes;
 mod convert;
 mod errors;
+mod exit;
 mod gil;
 mod gil_handoff;
 mod greenlets;
@@ -64,5 +65,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     spec::register(module)?;
     logging::install(module)?;
     gil::install(module)?;
+    exit::install(module)?;
     module.setattr("_version", env!("CARGO_PKG_VERSION"))
 }

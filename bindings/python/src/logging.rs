@@ -49,7 +49,8 @@ struct ToLogging;
 
 impl sdk::Logger for ToLogging {
     fn info(&self, text: String) -> Result<(), sdk::CallbackError> {
-        gil::call_back(|py| log(py, "info", text))
+        gil::call_back_unchecked(|py| log(py, "info", text));
+        Ok(())
     }
 
     fn warn(&self, text: String) -> Result<(), sdk::CallbackError> {
