@@ -1,4 +1,4 @@
-"""The encoder benchmark's models, texts and figures. The models have random weights and all-MiniLM-L6-v2's tokenizer."""
+"""The encoder benchmark's models, texts and figures. The models have random weights, and a real tokenizer."""
 
 import dataclasses
 import importlib

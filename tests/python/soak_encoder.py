@@ -2,8 +2,8 @@
 
     python tests/python/soak_encoder.py MODEL --texts 10000000
 
-Every vector is compared with that text's in float32. It fails on a wrong one, a call that gets no answer, or memory that
-still grows in the second half of the run.
+Every vector is compared with that text's in float32. It fails on a wrong one, a call that gets no answer, or memory
+that still grows in the second half of the run.
 """
 
 import argparse
