@@ -304,6 +304,17 @@ fn each_of_hoppers_tiles_and_its_fused_layer_are_right() {
 }
 
 #[test]
+fn large_packs_may_hold_a_text_of_8192_tokens() {
+    if is_simulated() {
+        return eprintln!("skipped: a text of this length needs a GPU");
+    }
+    let mut random = random();
+    let mut network = random.network(64, 1, 64, 1);
+    network.embeddings.positions = random.tensor(&[8192, 64], 0.0, 1.0);
+    check(&network, &all_builds(), &[random.texts(&[3, 8192], 0)]);
+}
+
+#[test]
 fn large_packs_of_real_widths_are_right_on_a_gpu() {
     if is_simulated() {
         return eprintln!("skipped: Hopper's kernels, and packs of this size, need a GPU");
