@@ -14,10 +14,6 @@ pub(crate) fn tolerance(element: ElementType) -> f64 {
     }
 }
 
-pub(crate) fn agree(element: ElementType, one: &[u8], other: &[u8]) -> bool {
-    difference(element, one, other) <= tolerance(element)
-}
-
 /// The largest difference between two floats, over the largest float. It is infinite for integers that differ at all.
 pub(crate) fn difference(element: ElementType, one: &[u8], other: &[u8]) -> f64 {
     if one == other {
@@ -52,7 +48,11 @@ fn difference_of_floats<T: bytemuck::Pod>(one: &[u8], other: &[u8], widen: fn(T)
 
 #[cfg(test)]
 mod tests {
-    use super::{ElementType, agree};
+    use super::{ElementType, difference, tolerance};
+
+    fn agree(element: ElementType, one: &[u8], other: &[u8]) -> bool {
+        difference(element, one, other) <= tolerance(element)
+    }
 
     fn floats_agree(one: &[f32], other: &[f32]) -> bool {
         agree(ElementType::Float32, bytemuck::cast_slice(one), bytemuck::cast_slice(other))

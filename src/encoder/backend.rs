@@ -102,11 +102,19 @@ impl Loader<'_> {
         builder.build_for_streams(|_| match backend {
             Backend::Cpu => {
                 let network = CpuNetwork::load(network)?;
-                Ok(MadeBody { body: Box::new(move |lane| Ok(run_on_cpu(&network, lane)?)), allows_graphs: false })
+                Ok(MadeBody {
+                    body: Box::new(move |lane| Ok(run_on_cpu(&network, lane)?)),
+                    allows_graphs: false,
+                    verdict: None,
+                })
             }
             Backend::Gpu(generation) => {
                 let network = GpuNetwork::load(context, network, precision, generation, limits)?;
-                Ok(MadeBody { body: Box::new(move |lane| Ok(network.enqueue(lane)?)), allows_graphs: true })
+                Ok(MadeBody {
+                    body: Box::new(move |lane| Ok(network.enqueue(lane)?)),
+                    allows_graphs: true,
+                    verdict: None,
+                })
             }
         })
     }

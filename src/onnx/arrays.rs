@@ -2,10 +2,9 @@
 
 use super::file::ModelFile;
 use super::library::c_text;
-use super::proto::{self, Dimension, Value};
+use super::proto::{self, Dimension, Value, element::STRING};
 use super::session::Names;
-use super::{operators, tensor};
-use crate::base::layout::ElementType;
+use super::tensor;
 use crate::error::{Result, bail};
 use crate::memory::Buffer;
 use crate::pipeline::{ArraySpec, Axis, Lane, ValueRange};
@@ -15,8 +14,7 @@ const FORMAT_VERSION: usize = 1;
 pub(super) const TOKENS: &str = "tokens";
 const REQUESTS: &str = "requests";
 const OFFSETS: &str = "offsets";
-const POSITIONS: &str = "positions";
-const STRING: i32 = 8;
+pub(super) const POSITIONS: &str = "positions";
 
 /// Where a run takes one of the file's inputs from.
 #[derive(Clone, Copy)]
@@ -28,7 +26,9 @@ enum Source {
 
 /// How a lane's arrays go into a run.
 pub(super) struct Feeds {
+    /// The file's own outputs, and then the marks of its checks.
     pub(super) names: Names,
+    pub(super) own_outputs: usize,
     sources: Vec<Source>,
 }
 
@@ -69,10 +69,10 @@ pub(super) fn unnamed_axis(array: &str, place: usize) -> Axis {
 }
 
 fn axis(array: &str, place: usize, dimension: &Dimension) -> Axis {
-    match (dimension.size.map(usize::try_from), dimension.name.as_str()) {
+    match (dimension.size.map(usize::try_from), dimension.name.as_deref()) {
         (Some(Ok(size)), _) => Axis::Fixed { size },
-        (_, "" | "?") => unnamed_axis(array, place),
-        (_, name) => name.into(),
+        (_, None | Some("")) => unnamed_axis(array, place),
+        (_, Some(name)) => name.into(),
     }
 }
 
@@ -90,7 +90,7 @@ fn describe_other(kind: Option<&proto::Kind>) -> String {
 
 fn spec(file: &ModelFile, value: &Value, side: &str) -> Result<ArraySpec> {
     let Value { name, kind } = value;
-    let tensor = kind.as_ref().and_then(|kind| kind.tensor.as_ref());
+    let tensor = value.tensor();
     let Some((tensor, element)) = tensor.and_then(|tensor| Some((tensor, tensor::element_of(tensor.element)?))) else {
         bail!(
             InvalidArgument,
@@ -107,10 +107,6 @@ fn spec(file: &ModelFile, value: &Value, side: &str) -> Result<ArraySpec> {
     };
     let shape = axes.iter().enumerate().map(|(place, dimension)| axis(name, place, dimension)).collect();
     Ok(ArraySpec { name: name.clone(), element, shape, values: None, is_optional: false })
-}
-
-fn is_integer(element: ElementType) -> bool {
-    !element.is_float() && element != ElementType::Bool
 }
 
 /// The SDK's entries in a file's metadata.
@@ -167,9 +163,7 @@ impl Arrays {
         let mut names = Names { inputs: Vec::new(), outputs: Vec::new() };
         let mut sources = Vec::new();
         let mut inputs = Vec::new();
-        // Older exporters list the weights as inputs too.
-        let is_weight = |value: &Value| file.graph.initializers.iter().any(|weight| weight.name == value.name);
-        for value in file.graph.inputs.iter().filter(|value| !is_weight(value)) {
+        for value in file.graph.fed_inputs() {
             names.inputs.push(c_text(&value.name)?);
             match value.name.as_str() {
                 OFFSETS if is_packed => sources.push(Source::Offsets),
@@ -178,9 +172,6 @@ impl Arrays {
                     let mut input = spec(file, value, "input")?;
                     input.is_optional = metadata.flag(&format!("optional.{name}"))?;
                     input.values = metadata.range(&format!("values.{name}"))?;
-                    if input.values.is_none() && is_integer(input.element) {
-                        input.values = operators::valid_indices(&file.graph, name);
-                    }
                     sources.push(Source::Declared(inputs.len()));
                     inputs.push(input);
                 }
@@ -195,6 +186,7 @@ impl Arrays {
             }
             outputs.push(output);
         }
-        Ok(Self { inputs, outputs, feeds: Feeds { names, sources }, token_limits })
+        let feeds = Feeds { names, own_outputs: outputs.len(), sources };
+        Ok(Self { inputs, outputs, feeds, token_limits })
     }
 }

@@ -1,24 +1,28 @@
 //! A model on ONNX Runtime's CPU provider, which is the body of a pipeline on the simulator.
 
-use super::arrays::Feeds;
+use super::arrays::{Feeds, TokenLimits};
 use super::file::ModelFile;
-use super::library::{Runtime, c_text, hold_exit};
-use super::operators;
+use super::library::{Runtime, hold_exit};
 use super::session::{Session, SessionOptions};
 use super::tensor::HostTensor;
+use super::verdicts::Verdicts;
+use super::{attention_check, operators};
 use crate::error::Result;
 use crate::pipeline::Lane;
 
-pub(super) fn open(runtime: &Runtime, file: &ModelFile) -> Result<Session> {
+pub(super) fn open(runtime: &Runtime, file: &ModelFile, limits: Option<TokenLimits>) -> Result<Session> {
     let _held = hold_exit()?;
     let mut options = SessionOptions::for_cpu()?;
     if operators::has_packed_attention(file) {
         options.add_packed_attention()?;
     }
-    Session::open(runtime, &c_text(file.path.as_str())?, &options).map_err(|failure| file.load_failure(failure))
+    if let Some(limits) = limits {
+        attention_check::run(runtime, file, limits, &options)?;
+    }
+    file.open(runtime, options)
 }
 
-pub(super) fn run(session: &Session, feeds: &Feeds, lane: &Lane) -> Result<()> {
+pub(super) fn run(session: &Session, feeds: &Feeds, lane: &Lane, verdicts: Option<&Verdicts>) -> Result<()> {
     let _held = hold_exit()?;
     let mut inputs = Vec::new();
     for buffer in feeds.buffers(lane)? {
@@ -26,8 +30,12 @@ pub(super) fn run(session: &Session, feeds: &Feeds, lane: &Lane) -> Result<()> {
         inputs.push(HostTensor::new(&layout, |bytes| buffer.read(bytes))?);
     }
     let results = session.run_on_host(&feeds.names, &inputs)?;
+    let (results, marks) = results.split_at(feeds.own_outputs);
+    if let Some(verdicts) = verdicts {
+        verdicts.give_from_host(lane, marks)?;
+    }
     lane.set_output_layouts(results.iter().map(|result| result.tensor().layout.clone()).collect())?;
-    for (output, result) in lane.outputs()?.iter().zip(&results) {
+    for (output, result) in lane.outputs()?.iter().zip(results) {
         output.write(result.bytes())?;
     }
     Ok(())

@@ -3,14 +3,15 @@
 //! A session is tied to one stream, so each lane has its own. Optimising makes new weights, which sessions cannot
 //! share. So the model is optimised once, into a temporary file, whose weights are uploaded once and lent to them all.
 
-use super::arrays::Feeds;
+use super::arrays::{Feeds, TokenLimits};
 use super::cuda_provider::CudaProvider;
 use super::file::ModelFile;
 use super::library::{Runtime, c_text, hold_exit};
-use super::operators;
 use super::proto::{self, Initializer};
 use super::session::{Session, SessionOptions};
 use super::tensor::{self, DeviceMemory, Tensor};
+use super::verdicts::{Marked, Verdicts};
+use super::{attention_check, operators};
 use crate::base::{closeness, layout::Layout, report};
 use crate::context::ContextGuard;
 use crate::context::reclaim::{self, JobKind};
@@ -132,12 +133,17 @@ fn optimize(runtime: &Runtime, file: &ModelFile, stream: &StreamRef, folder: &Ut
     // SAFETY: `load` has checked the stream's context, and the session ends here.
     let mut options = unsafe { SessionOptions::for_cuda(stream.core.name.device, stream.raw) }?;
     options.save_optimized(&path, WEIGHTS_FILE)?;
-    Session::open(runtime, &c_text(file.path.as_str())?, &options).map_err(|failure| file.load_failure(failure))?;
+    file.open(runtime, options)?;
     ModelFile::read(&path)
 }
 
 impl CudaModel {
-    pub(super) fn load(runtime: &Runtime, file: &ModelFile, streams: Vec<StreamRef>) -> Result<Self> {
+    pub(super) fn load(
+        runtime: &Runtime,
+        file: &ModelFile,
+        limits: Option<TokenLimits>,
+        streams: Vec<StreamRef>,
+    ) -> Result<Self> {
         let first = streams[0].clone();
         if !first.core.is_primary() {
             bail!(WrongContext, "ONNX Runtime works only in a device's primary context: pass that one to from_onnx");
@@ -148,6 +154,11 @@ impl CudaModel {
         let _guard = ContextGuard::enter(&first.context)?;
         let provider = CudaProvider::get(runtime)?;
         provider.clear_last_error();
+        if let Some(limits) = limits {
+            // SAFETY: the context is the primary one, and the check's sessions end with it.
+            let options = unsafe { SessionOptions::for_cuda(first.core.name.device, first.raw) }?;
+            attention_check::run(runtime, file, limits, &options)?;
+        }
 
         let folder = tempfile::tempdir().map_err(temporary_file_failure)?;
         let Some(folder) = Utf8Path::from_path(folder.path()) else {
@@ -184,7 +195,11 @@ impl CudaModel {
         })
     }
 
-    pub(super) fn run(&self, feeds: &Feeds, lane: &Lane) -> Result<()> {
+    pub(super) fn allows_graphs(&self) -> bool {
+        !self.has_cpu_nodes && self.obstacle_to_graphs.is_none()
+    }
+
+    pub(super) fn run(&self, feeds: &Feeds, lane: &Lane, verdicts: Option<&Verdicts>) -> Result<()> {
         let _held = hold_exit()?;
         let sessions = self.sessions.as_ref().expect("they last until the model is dropped");
         let stream = &sessions.streams[lane.index()];
@@ -203,6 +218,12 @@ impl CudaModel {
         // The thread may be the caller's, whose own CUDA calls would meet it.
         self.provider.clear_last_error();
         let results = results?;
+        let (results, marks) = results.split_at(feeds.own_outputs);
+        if let Some(verdicts) = verdicts {
+            let marked = |mark: &Tensor| Marked { address: mark.address, layout: mark.layout.clone() };
+            // SAFETY: these are the marks. The session reuses a result's memory only for later work on this stream.
+            unsafe { verdicts.enqueue(lane, &marks.iter().map(marked).collect::<Vec<_>>()) }?;
+        }
 
         lane.set_output_layouts(results.iter().map(|result| result.layout.clone()).collect())?;
         lane.notes.lock().inner_tolerance = self.tolerance;
@@ -210,7 +231,7 @@ impl CudaModel {
             lane.notes.lock().refusal = Some("its results are empty".into());
             bail!(Capturing, "there may be no work to capture");
         }
-        for (output, result) in lane.outputs()?.iter().zip(&results).filter(|(_, result)| result.nbytes > 0) {
+        for (output, result) in lane.outputs()?.iter().zip(results).filter(|(_, result)| result.nbytes > 0) {
             // SAFETY: both have this layout. The session reuses a result's memory only for later work on this stream.
             unsafe { memory::copy(Route::OnDevice, output.address()?, result.address, result.nbytes, stream.raw) }?;
         }

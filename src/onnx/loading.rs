@@ -1,19 +1,19 @@
 //! Making a pipeline from an ONNX file.
 
-use super::arrays::{Arrays, Feeds, TOKENS, TokenLimits};
+use super::arrays::{Arrays, TOKENS};
+use super::body::{Body, Provider};
 use super::cuda::CudaModel;
 use super::cuda_provider::CudaProvider;
 use super::file::ModelFile;
-use super::library::Runtime;
-use super::pack_check::{self, Verdict};
-use super::session::Session;
+use super::guards::Guards;
+use super::library::{Runtime, c_text};
+use super::preparing::{self, QUANTIZED};
 use super::{cpu, operators};
 use crate::base::{process, report};
 use crate::context::preserve_context;
 use crate::driver;
 use crate::error::{Result, bail};
-use crate::pipeline::{MadeBody, ModelSettings, Pipeline, PipelineBuilder};
-use crate::stream::StreamRef;
+use crate::pipeline::{ModelSettings, Pipeline, PipelineBuilder};
 use camino::Utf8Path;
 use std::path::Path;
 use std::sync::Arc;
@@ -24,7 +24,6 @@ const PACKED_REQUESTS: usize = 128;
 const PACKED_ROWS: usize = 16384;
 /// For a side whose free axes have no `max_sizes`.
 const UNBOUNDED_BYTES: usize = 16 << 20;
-const QUANTIZED: &str = "dynamic quantization takes its scale from all rows, so neighbours would change an answer";
 
 /// Says which ONNX Runtime there is, or what is wrong with it.
 pub(crate) fn examine() -> Result<String> {
@@ -42,42 +41,20 @@ fn warn_of_running_alone(file: &ModelFile, reason: &str) {
     report::warn(format!("{} runs each request alone: {reason}", file.path));
 }
 
-fn cpu_body(session: Arc<Session>, feeds: Feeds) -> MadeBody {
-    MadeBody { body: Box::new(move |lane| Ok(cpu::run(&session, &feeds, lane)?)), allows_graphs: false }
-}
-
-fn cuda_body(
-    runtime: &Runtime,
-    file: &ModelFile,
-    arrays: Arrays,
-    streams: Vec<StreamRef>,
-    wants_graphs: bool,
-) -> Result<MadeBody> {
-    let model = CudaModel::load(runtime, file, streams)?;
+fn warn_of_no_graphs(file: &ModelFile, model: &CudaModel, wants_graphs: bool) {
     let path = &file.path;
     if model.has_cpu_nodes {
         report::warn(format!("{path} runs without graphs, and in part on the CPU: ONNX Runtime puts some nodes there"));
     } else if wants_graphs && let Some(obstacle) = &model.obstacle_to_graphs {
         report::warn(format!("{path} runs without graphs: {obstacle}"));
     }
-    let allows_graphs = !model.has_cpu_nodes && model.obstacle_to_graphs.is_none();
-    // The exporter uses only operators that are known to keep to their stream.
-    let skips_replay_check = arrays.token_limits.is_some();
-    let feeds = arrays.feeds;
-    Ok(MadeBody {
-        body: Box::new(move |lane| {
-            lane.notes.lock().skips_replay_check = skips_replay_check;
-            Ok(model.run(&feeds, lane)?)
-        }),
-        allows_graphs,
-    })
 }
 
 impl PipelineBuilder<'_> {
     /// Makes a pipeline that runs an ONNX file with ONNX Runtime, whose library is loaded now.
     ///
     /// The file declares the arrays. One from `python -m cushare export` packs, with 2 lanes, 128 requests and 16,384
-    /// rows unless set. Any other packs only if `max_packed_requests` is set, and a check shows no change in its answers.
+    /// rows unless set. Any other packs only if `max_packed_requests` is set, and its graph keeps the rows apart.
     pub fn build_from_onnx(self, path: impl AsRef<Path>) -> Result<Pipeline> {
         let Some(path) = Utf8Path::from_path(path.as_ref()) else {
             bail!(InvalidArgument, "the path {} is not UTF-8: rename the file", path.as_ref().display());
@@ -86,31 +63,40 @@ impl PipelineBuilder<'_> {
             bail!(InvalidArgument, "an ONNX file declares its own arrays: leave `inputs` and `outputs` out");
         }
         self.context.shared.get()?.core.check()?;
-        let file = ModelFile::read(path)?;
-        let arrays = Arrays::of(&file)?;
+        let mut file = ModelFile::read(path)?;
+        let mut arrays = Arrays::of(&file)?;
         let runtime = Runtime::get()?;
-        let simulated_session = match driver::load()?.is_simulator() {
-            true => Some(Arc::new(cpu::open(runtime, &file)?)),
-            false => None,
+        let (builder, guards) = if arrays.token_limits.is_some() {
+            preparing::narrow_packed(&file, &mut arrays);
+            (self.for_exported(&file, &arrays)?, Guards::default())
+        } else {
+            self.for_ordinary(&mut file, &mut arrays)
         };
-        let builder = match arrays.token_limits {
-            Some(limits) => self.for_exported(&file, &arrays, limits)?,
-            None => self.for_ordinary(&file, &arrays, || match &simulated_session {
-                Some(session) => Ok(session.clone()),
-                None => cpu::open(runtime, &file).map(Arc::new),
-            })?,
-        };
+        let Arrays { inputs, mut feeds, token_limits, .. } = arrays;
+        for mark in &guards.marks {
+            feeds.names.outputs.push(c_text(&mark.output)?);
+        }
         let wants_graphs = builder.wants_graphs();
-        let pipeline = builder.build_for_streams(|streams| match simulated_session {
-            Some(session) => Ok(cpu_body(session, arrays.feeds)),
-            None => cuda_body(runtime, &file, arrays, streams, wants_graphs),
+        let max_requests = builder.max_packed_requests.unwrap_or(0);
+        let pipeline = builder.build_for_streams(|streams| {
+            let provider = if driver::load()?.is_simulator() {
+                Provider::Cpu(cpu::open(runtime, &file, token_limits)?)
+            } else {
+                let model = CudaModel::load(runtime, &file, token_limits, streams.clone())?;
+                warn_of_no_graphs(&file, &model, wants_graphs);
+                Provider::Cuda(Box::new(model))
+            };
+            let body =
+                Body { provider, feeds, inputs, guards: Arc::new(guards), skips_replay_check: token_limits.is_some() };
+            body.finish(streams, max_requests)
         });
         // Exit handlers run newest first, and ours must come before those that ONNX Runtime has just added.
         process::watch();
         pipeline
     }
 
-    fn for_exported(self, file: &ModelFile, arrays: &Arrays, limits: TokenLimits) -> Result<Self> {
+    fn for_exported(self, file: &ModelFile, arrays: &Arrays) -> Result<Self> {
+        let limits = arrays.token_limits.expect("a packed file has them");
         let (chosen_min, chosen_max) = self.size_limits(TOKENS);
         let max = chosen_max.unwrap_or(limits.max);
         if max > limits.max {
@@ -139,12 +125,7 @@ impl PipelineBuilder<'_> {
             .with_model_settings(settings))
     }
 
-    fn for_ordinary(
-        self,
-        file: &ModelFile,
-        arrays: &Arrays,
-        open_on_cpu: impl FnOnce() -> Result<Arc<Session>>,
-    ) -> Result<Self> {
+    fn for_ordinary(self, file: &mut ModelFile, arrays: &mut Arrays) -> (Self, Guards) {
         let settings = |outputs_are_hints| ModelSettings {
             outputs_are_hints,
             rounds_up: true,
@@ -152,23 +133,18 @@ impl PipelineBuilder<'_> {
             default_packed_rows: None,
         };
         if self.max_packed_requests.is_some_and(|requests| requests > 0) {
-            let verdict = match operators::is_dynamically_quantized(file) {
-                true => Verdict::RunsAlone(QUANTIZED.into()),
-                false => pack_check::examine(arrays, open_on_cpu)?,
-            };
-            match verdict {
-                Verdict::Packs { inputs, outputs } => {
-                    return Ok(self.inputs(inputs).outputs(outputs).with_model_settings(settings(false)));
+            match preparing::in_packs(file, arrays) {
+                Ok(guards) => {
+                    let builder = self.inputs(arrays.inputs.clone()).outputs(arrays.outputs.clone());
+                    return (builder.with_model_settings(settings(false)), guards);
                 }
-                Verdict::RunsAlone(reason) => warn_of_running_alone(file, &reason),
+                Err(reason) => warn_of_running_alone(file, &reason),
             }
         }
+        let guards = preparing::alone(file, arrays);
         // Only a pipeline with inputs can declare outputs.
         let outputs = if arrays.inputs.is_empty() { Vec::new() } else { arrays.outputs.clone() };
-        Ok(self
-            .inputs(arrays.inputs.clone())
-            .outputs(outputs)
-            .max_packed_requests(0)
-            .with_model_settings(settings(true)))
+        let builder = self.inputs(arrays.inputs.clone()).outputs(outputs).max_packed_requests(0);
+        (builder.with_model_settings(settings(true)), guards)
     }
 }

@@ -78,6 +78,11 @@ impl SessionOptions {
         Ok(unsafe { call!(SetOptimizedModelFilePath(self.0.raw(), path.as_ptr())) }?)
     }
 
+    /// For a model that is given as bytes.
+    pub(super) fn find_external_data_in(&mut self, folder: &Utf8Path) -> Result<()> {
+        self.set(c"session.model_external_initializers_file_folder_path", &c_text(folder.as_str())?)
+    }
+
     pub(super) fn skip_optimization(&mut self) -> Result<()> {
         // SAFETY: the options are live.
         Ok(unsafe { call!(SetSessionGraphOptimizationLevel(self.0.raw(), GraphOptimizationLevel::ORT_DISABLE_ALL)) }?)
@@ -125,11 +130,24 @@ unsafe fn own_results(values: &[*mut OrtValue]) -> Result<Vec<Tensor>> {
 
 impl Session {
     pub(super) fn open(runtime: &Runtime, path: &CStr, options: &SessionOptions) -> Result<Self, Failure> {
-        // SAFETY: the environment and the options are live, the texts are C strings, and the pairs are the API's.
+        // SAFETY: the environment and the options are live, and the path is a C string.
+        unsafe { Self::new(|out| call!(CreateSession(runtime.environment, path.as_ptr(), options.0.raw(), out))) }
+    }
+
+    pub(super) fn open_bytes(runtime: &Runtime, model: &[u8], options: &SessionOptions) -> Result<Self, Failure> {
+        let (data, length) = (model.as_ptr().cast(), model.len());
+        // SAFETY: the environment and the options are live, and the call copies what it keeps of the bytes.
         unsafe {
-            let session = Owned::new(api().ReleaseSession, |out| {
-                call!(CreateSession(runtime.environment, path.as_ptr(), options.0.raw(), out))
-            })?;
+            Self::new(|out| call!(CreateSessionFromArray(runtime.environment, data, length, options.0.raw(), out)))
+        }
+    }
+
+    /// # Safety
+    /// If `create` succeeds, it has written a new session.
+    unsafe fn new(create: impl FnOnce(&mut *mut OrtSession) -> Result<(), Failure>) -> Result<Self, Failure> {
+        // SAFETY: the caller's word. The texts are C strings, and the pairs of functions are the API's.
+        unsafe {
+            let session = Owned::new(api().ReleaseSession, create)?;
             let without_waiting = Owned::new(api().ReleaseRunOptions, |out| call!(CreateRunOptions(out)))?;
             let key = c"disable_synchronize_execution_providers";
             call!(AddRunConfigEntry(without_waiting.raw(), key.as_ptr(), c"1".as_ptr()))?;

@@ -35,6 +35,10 @@ fn onnx_type(element: ElementType) -> ONNXTensorElementDataType {
     ELEMENTS.iter().find(|(ours, _)| *ours == element).expect("the table has every element type").1
 }
 
+pub(super) fn number_of(element: ElementType) -> i32 {
+    onnx_type(element) as i32
+}
+
 /// For a layout whose size has been checked.
 pub(super) fn signed_shape(layout: &Layout) -> Vec<i64> {
     layout.shape.iter().map(|&size| size as i64).collect()

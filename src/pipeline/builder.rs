@@ -7,7 +7,7 @@ use super::metrics::Recorder;
 use super::options::{DEFAULT_BYTES, Options};
 use super::packing::{self, Packing};
 use super::planner::Planner;
-use super::program::{Body, Program};
+use super::program::{Body, Program, Verdict};
 use super::scheduler::Scheduler;
 use super::serving::Pipeline;
 use super::spec::ArraySpec;
@@ -167,7 +167,7 @@ impl<'a> PipelineBuilder<'a> {
     /// `body` enqueues one request's work on the lane's stream, with any CUDA library. It runs with the lane's
     /// context and stream current, and must depend only on the shapes: a graph repeats it, host values included.
     pub fn build(self, body: impl Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync + 'static) -> Result<Pipeline> {
-        self.build_for_streams(|_| Ok(MadeBody { body: Box::new(body), allows_graphs: true }))
+        self.build_for_streams(|_| Ok(MadeBody { body: Box::new(body), allows_graphs: true, verdict: None }))
     }
 
     /// Like `build`, for a body that must know the lanes' streams beforehand.
@@ -197,14 +197,15 @@ impl<'a> PipelineBuilder<'a> {
         let bytes = plan::capacities(&options, packing.as_ref().map_or(0, |packing| packing.max_rows));
         let lanes = (0..options.lanes).map(|index| LaneState::new(&context, index, &options, bytes).map(Box::new));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
-        let MadeBody { body, allows_graphs } = make_body(lanes.iter().map(|lane| lane.stream.clone()).collect())?;
+        let MadeBody { body, allows_graphs, verdict } =
+            make_body(lanes.iter().map(|lane| lane.stream.clone()).collect())?;
         options.graphs &= allows_graphs;
         let lane_bytes = options.lanes * (bytes.0 + bytes.1);
         let label = format!("{}, {} lanes", options.name, options.lanes);
         let declaration = Arc::new(declaration);
         let executor = Executor {
             planner: Planner { context, declaration: declaration.clone(), packing },
-            program: Program::new(body, options),
+            program: Program::new(body, verdict, options),
         };
         let metrics = Arc::new(Recorder::new(lanes.len()));
         let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes, metrics.clone())?);
@@ -215,6 +216,7 @@ impl<'a> PipelineBuilder<'a> {
 pub(crate) struct MadeBody {
     pub(crate) body: Box<Body>,
     pub(crate) allows_graphs: bool,
+    pub(crate) verdict: Option<Box<Verdict>>,
 }
 
 /// What a model file settles about its pipeline, beyond what users can choose.

@@ -104,7 +104,10 @@ impl Finished {
     /// Lends out the bytes of an output that has come to the host.
     pub(super) fn read<T>(&self, index: usize, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         match self {
-            Self::OnLane(lane, run) => Ok(lane.read_results(|all| read(&all[run.plan.outputs[index].clone()]))),
+            Self::OnLane(lane, run) => {
+                lane.scheduler.executor.program.check_verdict(lane.index, &run.plan, 0)?;
+                Ok(lane.read_results(|all| read(&all[run.plan.outputs[index].clone()])))
+            }
             Self::Copied(outputs) => outputs[index].bytes().map(read),
         }
     }

@@ -310,6 +310,7 @@ impl Executor {
             let ValueRange { lowest, highest } = spec.values.expect("only inputs with values are checked");
             bail!(InvalidArgument, "input `{}` holds a value outside its range of {lowest} to {highest}", spec.name);
         }
+        self.program.check_verdict(lane.index, &run.plan, place)?;
         let share = &run.shares[place];
         let Some(wanted) = &share.wanted else { return Ok(()) };
         for (index, wanted) in wanted.iter().enumerate() {

@@ -193,6 +193,7 @@ impl State {
     fn wait(&mut self) -> Result<()> {
         self.require_submitted()?;
         self.lane.settle(None)?;
+        self.lane.scheduler.executor.program.check_verdict(self.lane.index, &self.lone.plan, 0)?;
         self.pinned_outputs.iter().try_for_each(|(_, region)| region.memory.wait(Access::Read))
     }
 
@@ -202,7 +203,14 @@ impl State {
         let mut run = self.lane.progress();
         let stream = Arc::clone(&self.lane.stream);
         let last_copy = (!self.pinned_outputs.is_empty()).then(|| stream.latest());
-        Ok(move || last_copy.map_or_else(|| run.has_finished(), |point| stream.has_reached(point)))
+        let (scheduler, lane, plan) = (Arc::downgrade(&self.lane.scheduler), self.lane.index, self.lone.plan.clone());
+        Ok(move || {
+            let has_finished = last_copy.map_or_else(|| run.has_finished(), |point| stream.has_reached(point))?;
+            if has_finished && let Some(scheduler) = scheduler.upgrade() {
+                scheduler.executor.program.check_verdict(lane, &plan, 0)?;
+            }
+            Ok(has_finished)
+        })
     }
 
     /// Waits for an output, and says where it lies in the lane's results.

@@ -1,9 +1,10 @@
 //! What all the lanes of a pipeline run, and what they have learnt of it.
 
 use super::options::Options;
+use super::plan::Plan;
 use super::view::Lane;
 use crate::base::report;
-use crate::error::BodyError;
+use crate::error::{BodyError, CudaError};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -14,10 +15,14 @@ const MAX_WARNINGS: usize = 16;
 
 pub(crate) type Body = dyn Fn(&Arc<Lane>) -> Result<(), BodyError> + Send + Sync;
 
+/// Given a lane whose run has finished, and a request's place in that run, fails if the body's own work refused it.
+pub(crate) type Verdict = dyn Fn(usize, usize) -> Result<(), CudaError> + Send + Sync;
+
 pub(super) struct Program {
     /// No other pipeline has it, and it is not 0.
     pub(super) id: usize,
     pub(super) body: Box<Body>,
+    verdict: Option<Box<Verdict>>,
     pub(super) options: Options,
     pub(super) counters: GraphCounters,
     /// Whether the body has been seen to put work on its lane's stream.
@@ -40,16 +45,25 @@ pub(super) struct GraphCounters {
 }
 
 impl Program {
-    pub(super) fn new(body: Box<Body>, options: Options) -> Self {
+    pub(super) fn new(body: Box<Body>, verdict: Option<Box<Verdict>>, options: Options) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
         Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             body,
+            verdict,
             options,
             counters: GraphCounters::default(),
             verified: AtomicBool::new(false),
             generation: AtomicUsize::new(0),
             warned_of: Mutex::default(),
+        }
+    }
+
+    /// For the request at `place` in a run of `plan` that has finished on this lane.
+    pub(super) fn check_verdict(&self, lane: usize, plan: &Plan, place: usize) -> Result<(), CudaError> {
+        match &self.verdict {
+            Some(verdict) if !plan.is_vacuous() => verdict(lane, place),
+            _ => Ok(()),
         }
     }
 

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import cushare
 from support import ROOT
 
 onnx = pytest.importorskip("onnx")
 helper = onnx.helper
+MICROSOFT = "com.microsoft"
 TINY = ROOT / "tests/models/tiny-v1.onnx"
 
 
@@ -24,11 +26,22 @@ def node(kind, inputs, outputs, **attributes):
     return helper.make_node(kind, inputs, outputs, **attributes)
 
 
-def model(nodes, inputs, outputs, **weights):
+def model(nodes, inputs, outputs, opset=18, **weights):
     initializers = [onnx.numpy_helper.from_array(np.asarray(values), name) for name, values in weights.items()]
     graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
-    versions = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
+    versions = [helper.make_opsetid(*pair) for pair in [("", opset), ("ai.onnx.ml", 3), (MICROSOFT, 1)]]
     return helper.make_model(graph, ir_version=8, opset_imports=versions)
+
+
+def floats(*shape, seed=0):
+    """Small whole numbers, whose products and sums are exact in any precision."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
+
+
+def serve(ctx, folder, made, **options):
+    """A pipeline for a model, with one lane unless set."""
+    onnx.save(made, folder / "model.onnx")
+    return cushare.Pipeline.from_onnx(ctx, folder / "model.onnx", **{"lanes": 1, **options})
 
 
 def read_examples(path):

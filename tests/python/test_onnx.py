@@ -1,6 +1,7 @@
 """`Pipeline.from_onnx` with small files, on the simulator or a GPU. It needs onnx and ONNX Runtime, and no network."""
 
 import asyncio
+import functools
 import importlib.util
 import re
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import cushare
 import driver
 from cushare import ArraySpec
-from onnx_support import TINY, array, element, helper, model, node, onnx, read_examples
+from onnx_support import TINY, array, element, floats, helper, model, node, onnx, read_examples, serve
 from support import live, logged, on_threads, python, queued, same, warning_about
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -31,16 +32,8 @@ def save(tmp_path):
 
 
 @pytest.fixture
-def load(ctx, save):
-    def serve(made, **options):
-        return cushare.Pipeline.from_onnx(ctx, save(made), **{"lanes": 1, **options})
-
-    return serve
-
-
-def floats(*shape, seed=0):
-    """Small whole numbers, whose products and sums are exact in any precision."""
-    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
+def load(ctx, tmp_path):
+    return functools.partial(serve, ctx, tmp_path)
 
 
 def dense(width=8):
@@ -110,7 +103,7 @@ def test_a_model_with_no_inputs_runs(load):
             same(pipeline.run(()), -floats(3))
 
 
-@pytest.mark.parametrize("free", [None, "?", -1])
+@pytest.mark.parametrize("free", [None, "?", -1, "None", "-1", "*", "unknown"])
 def test_unnamed_free_axes_vary_apart_from_each_other(load, free):
     arrays = [array("a", [free, free]), array("b", [free, free])], [array("y", [free, free])]
     with load(model([node("MatMul", "a b", "y")], *arrays)) as pipeline:
@@ -192,14 +185,6 @@ def test_a_request_that_the_model_refuses_fails_alone(load):
             same(pipeline.run((floats(2, 3, seed=seed), floats(3, 2))), floats(2, 3, seed=seed) @ floats(3, 2))
 
 
-def test_an_id_past_a_tables_end_is_refused(load):
-    arrays = [array("ids", ["n"], np.int64)], [array("rows", ["n", 4])]
-    with load(model([node("Gather", "table ids", "rows")], *arrays, table=floats(10, 4))) as pipeline:
-        with pytest.raises(cushare.InvalidArgumentError, match=r"`ids`.*10"):
-            pipeline.run(np.int64([3, 10]))
-        same(pipeline.run(np.int64([9, -1, 0])), floats(10, 4)[[9, -1, 0]])
-
-
 def test_many_threads_share_lanes_and_graphs(load, caplog):
     made, weights = dense(64)
 
@@ -244,6 +229,49 @@ def test_external_data_is_found_beside_the_path_as_given(ctx, save, tmp_path, mo
             file.symlink_to(file.rename(tmp_path / "blobs" / str(number)))
     with cushare.Pipeline.from_onnx(ctx, path, lanes=2) as pipeline:
         same(pipeline.run(floats(2, 64)), floats(2, 64) @ weights)
+
+
+def move_into_the_hubs_cache(folder, cache, shared):
+    """Files named in `shared` go to the store that all repositories share. Gives the snapshot's folder."""
+    snapshot, blobs = cache / "models--a--b/snapshots/0/onnx", cache / "models--a--b/blobs"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    for number, file in enumerate(sorted(folder.iterdir())):
+        digest = f"{number:02}" * 32
+        if file.name in shared:
+            (cache / "blobs" / digest[:2]).mkdir(parents=True)
+            file.rename(cache / "blobs" / digest[:2] / digest)
+            (blobs / digest).symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+        else:
+            file.rename(blobs / digest)
+        (snapshot / file.name).symlink_to(f"../../../blobs/{digest}")
+    return snapshot
+
+
+@pytest.mark.parametrize("shared", [(), ("table",), ("model.onnx", "table", "weights")])
+def test_external_data_loads_from_the_hubs_cache(ctx, save, tmp_path, shared):
+    """ONNX Runtime 1.24 to 1.31 refuse these links. CUSHARE_ONNXRUNTIME picks one of those versions."""
+    table, weights = floats(64, 64), floats(64, 64, seed=1)
+    nodes = [node("Abs", "ids", "places"), node("Gather", "table places", "rows"), node("MatMul", "rows weights", "y")]
+    made = model(nodes, [array("ids", ["n"], np.int64)], [array("y", ["n", 64])], table=table, weights=weights)
+    path = save(made, "real/model.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    snapshot = move_into_the_hubs_cache(path.parent, tmp_path / "cache", shared)
+    with cushare.Pipeline.from_onnx(ctx, snapshot / "model.onnx", lanes=2) as pipeline:
+        same(pipeline.run(np.int64([3, -63])), table[[3, 63]] @ weights)
+
+
+@pytest.mark.parametrize("by", ["a link", "its location"])
+def test_external_data_outside_the_folder_and_the_cache_is_refused(ctx, save, tmp_path, by):
+    path, _ = save_with_external_data(save)
+    elsewhere = path.with_name("model.data").rename(tmp_path / "elsewhere")
+    if by == "a link":
+        path.with_name("model.data").symlink_to(elsewhere)
+    else:
+        made = onnx.load(path, load_external_data=False)
+        made.graph.initializer[0].external_data[0].value = "../elsewhere"
+        path.write_bytes(made.SerializeToString())
+    with pytest.raises(cushare.InvalidArgumentError, match=re.escape(str(path))):
+        cushare.Pipeline.from_onnx(ctx, path)
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda data: data.write_bytes(data.read_bytes()[:100])])
@@ -333,53 +361,6 @@ def test_wrong_arguments_are_refused(ctx, tmp_path):
         cushare.Pipeline.from_onnx(ctx, TINY, inputs=[ArraySpec("x", np.int32, [1])])
 
 
-def test_an_ordinary_file_packs_only_when_asked(load, caplog):
-    made, weights = dense()
-    requests = [floats(rows, 8, seed=rows) for rows in (1, 3, 2, 1, 4)]
-    for options, packs in [({}, 5), ({"max_packed_requests": 8, "max_sizes": {"batch": 4}}, 1)]:
-        with load(made, **options) as pipeline:
-            for result, request in zip(pipeline.run_many(requests), requests, strict=True):
-                same(result, request @ weights)
-            assert pipeline.metrics().packs == packs
-    assert logged(caplog) == []
-
-
-def rows_model(*nodes, more_inputs=(), output=("rows", 4), **weights):
-    return model(list(nodes), [array("x", ["rows", 4]), *more_inputs], [array("y", list(output))], **weights)
-
-
-QUANTIZE = [
-    node("DynamicQuantizeLinear", "x", "q scale zero"),
-    node("DequantizeLinear", "q scale zero", "y"),
-]
-UNPACKABLE = {
-    "a softmax over the rows": (rows_model(node("Softmax", "x", "y", axis=0)), "answers changed"),
-    "a running sum, as over time": (rows_model(node("CumSum", "x axis", "y"), axis=np.int64(0)), "answers changed"),
-    "rows that double": (rows_model(node("Concat", "x x", "y", axis=0)), "answers changed"),
-    "a fixed first axis": (rows_model(node("Flatten", "x", "y", axis=0), output=(1, "all")), "`y` does not start"),
-    "an input that is no batch": (
-        rows_model(node("Mul", "x scales", "y"), more_inputs=[array("scales", [4])]),
-        "`scales` does not start",
-    ),
-    "dynamic quantization": (rows_model(*QUANTIZE), "dynamic quantization"),
-}
-
-
-@pytest.mark.parametrize("kind", UNPACKABLE)
-def test_a_file_whose_answers_would_change_runs_each_request_alone_and_says_why(load, caplog, kind):
-    made, reason = UNPACKABLE[kind]
-    with load(made) as alone:
-        others = [floats(*spec.shape) for spec in alone.inputs[1:]]
-        requests = [(floats(rows, 4, seed=rows) * rows + 0.3, *others) for rows in (1, 3, 5, 2)]
-        expected = [alone.run(request) for request in requests]
-    with load(made, max_packed_requests=8, max_sizes={"rows": 8}) as pipeline:
-        for result, wanted in zip(pipeline.run_many(requests), expected, strict=True):
-            same(result, wanted)
-        assert (pipeline.metrics().packs, pipeline.metrics().spare_rows) == (4, 0)
-    warning = warning_about(caplog, "runs each request alone")
-    assert reason in warning and "model.onnx" in warning
-
-
 def close_to(results, expected):
     np.testing.assert_allclose(np.array(results), expected, rtol=0, atol=5e-3, equal_nan=False)
 
@@ -448,6 +429,38 @@ def test_metadata_that_is_newer_or_damaged_is_refused(load, key, value, complain
     helper.set_model_props(made, {entry.key: entry.value for entry in made.metadata_props} | {f"cushare.{key}": value})
     with pytest.raises(cushare.InvalidArgumentError, match=complaint):
         load(made)
+
+
+def test_a_packed_files_tables_bound_it_where_its_metadata_is_too_wide(load):
+    made = onnx.load(TINY)
+    wide = {"cushare.values.input_ids": "0..1000"}
+    helper.set_model_props(made, {entry.key: entry.value for entry in made.metadata_props} | wide)
+    with load(made) as pipeline:
+        assert pipeline.inputs[0].values == range(100)
+
+
+def test_a_packed_file_whose_attention_cannot_be_checked_is_refused(load):
+    made = onnx.load(TINY)
+    place, attention = next(pair for pair in enumerate(made.graph.node) if "Attention" in pair[1].op_type)
+    made.graph.node.insert(place, node("Neg", [attention.input[1]], "negated"))
+    made.graph.node[place + 1].input[1] = "negated"
+    with pytest.raises(cushare.InvalidArgumentError, match="its kernel cannot be checked"):
+        load(made)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("switches", [["FLASH"], ["MEMORY_EFFICIENT"], ["FLASH", "MEMORY_EFFICIENT", "FUSED"]])
+def test_a_packed_file_is_right_or_refused_without_a_fused_attention_kernel(switches):
+    program = """if True:
+        import numpy as np, cushare
+        from onnx_support import TINY, read_examples
+        requests, expected = read_examples(TINY.with_suffix(".txt"))
+        with cushare.Pipeline.from_onnx(cushare.Context.primary(0), TINY, lanes=1) as pipeline:
+            np.testing.assert_allclose(np.array(pipeline.run_many(requests)), expected, rtol=0, atol=5e-3)
+    """
+    result = python("-c", program, **{f"ORT_DISABLE_{switch}_ATTENTION": "1" for switch in switches})
+    is_refused = "InvalidArgumentError" in result.stderr and "fused attention kernels" in result.stderr
+    assert is_refused or (result.returncode == 0 and len(switches) == 1), result.stderr
 
 
 def host_mib():

@@ -82,6 +82,36 @@ def test_an_image_classifier_with_external_data_is_batched(ctx, tmp_path, caplog
     assert logged(caplog) == []
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_an_exported_roberta_packs_and_refuses_a_text_past_its_positions(ctx, tmp_path, dynamo):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 64}
+    config = hf.RobertaConfig(vocab_size=100, max_position_embeddings=20, **sizes)
+    names, axes, path = ["input_ids", "attention_mask"], {0: "batch", 1: "tokens"}, tmp_path / "roberta.onnx"
+
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = hf.RobertaForSequenceClassification(config)
+
+        def forward(self, input_ids, attention_mask):
+            return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+    def request(rows, tokens):
+        ids = np.random.default_rng(rows).integers(3, 100, (rows, tokens))
+        return {"input_ids": ids, "attention_mask": (ids > 20).astype(np.int64)}
+
+    free = {"dynamic_shapes": [axes, axes]} if dynamo else {"dynamic_axes": dict.fromkeys(names, axes)}
+    example = tuple(map(torch.from_numpy, request(2, 7).values()))
+    torch.onnx.export(Logits().eval(), example, path, input_names=names, dynamo=dynamo, verbose=False, **free)
+    requests = [request(rows, 18) for rows in (1, 3, 2)]
+    with cushare.Pipeline.from_onnx(ctx, path, lanes=1, max_packed_requests=4) as pipeline:
+        close(pipeline.run_many(requests), run_directly(path, requests), tolerance=1e-5)
+        assert pipeline.metrics().packs == 1
+        with pytest.raises(cushare.InvalidArgumentError, match="which has 20 entries"):
+            pipeline.run(request(1, 19))
+
+
 def test_a_speech_model_gives_audio_of_its_own_length_and_is_not_packed(ctx, caplog):
     download = importlib.import_module("huggingface_hub").hf_hub_download
     path = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
