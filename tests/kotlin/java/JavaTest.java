@@ -214,9 +214,9 @@ class JavaTest extends SdkTest {
                 .revision("v1").precision(Precision.BFLOAT16).truncate(true).task(EncoderTask.RERANK)
                 .pooling(Pooling.CLS).normalize(false).maxTokens(1).lanes(2).maxPackedRequests(3).maxPackedRows(4)
                 .maxWaiting(5).laneTimeoutMs(6).build();
-        assertEquals(
-                new EncoderOptions("v1", Precision.BFLOAT16, true, EncoderTask.RERANK, Pooling.CLS, false, 1, 2, 3, 4L, 5L, 6L),
-                built);
+        EncoderOptions expected = new EncoderOptions(
+                "v1", Precision.BFLOAT16, true, EncoderTask.RERANK, Pooling.CLS, false, 1, 2, 3, 4L, 5L, 6L);
+        assertEquals(expected, built);
         assertEquals(
                 new CallOptions("a", "b", 1, false, true),
                 CallOptions.builder().prompt("a").promptName("b").dimensions(1).truncate(false).raw(true).build());

@@ -71,7 +71,10 @@ class EncoderSharingTest : SdkTest() {
         }
         start.await()
         val fromTasks = runBlocking(Dispatchers.Default) {
-            own.drop(8).map { list -> async { list.map { encoder.embedAsync(it) } + encoder.embedAsync(list) } }.awaitAll()
+            val tasks = own.drop(8).map { list ->
+                async { list.map { encoder.embedAsync(it) } + encoder.embedAsync(list) }
+            }
+            tasks.awaitAll()
         }
         alone.zip(threads.map { it.outcome() } + fromTasks) { expected, got -> assertRows(expected + expected, got) }
         assertEquals(own.size * 6L, encoder.metrics().requests - before)

@@ -47,7 +47,8 @@ class EncoderTest : SdkTest() {
     fun emptyTextIsATextAndEmptyListHasNoAnswers() {
         val encoder = open(mean)
         assertRows(List(2) { encoder.embed("") }, encoder.embed(listOf("", " ")))
-        for (none in bothForms(encoder.embed(emptyList())) { encoder.embedAsync(emptyList()) }) assertEquals(0, none.size)
+        assertEquals(0, encoder.embed(emptyList()).size)
+        assertEquals(0, runBlocking { encoder.embedAsync(emptyList()) }.size)
     }
 
     @Test
@@ -96,7 +97,8 @@ class EncoderTest : SdkTest() {
         assertRows(expected, encoder.embed(mean.texts, CallOptions(dimensions = 8)))
         assertRow(expected[0], encoder.embed(mean.texts[0], CallOptions(dimensions = 8)))
         for (count in listOf(-1, 0, 65)) {
-            assertRefused<CudaException.InvalidArgument>("dimensions") { encoder.embed("", CallOptions(dimensions = count)) }
+            val options = CallOptions(dimensions = count)
+            assertRefused<CudaException.InvalidArgument>("dimensions") { encoder.embed("tea", options) }
         }
     }
 
@@ -166,9 +168,11 @@ class EncoderTest : SdkTest() {
         val encoder = open(mean)
         val reranker = open(TinyFolder("rerank_token_types"))
         val cup = "\uD83C\uDF75"
+
+        fun refuses(name: String, call: () -> Unit) =
+            assertRefused<CudaException.InvalidArgument>("$name holds half of a surrogate pair at index 3", call)
+
         for (broken in listOf("tea" + cup[0], "tea${cup[1]} ", "tea${cup[1]}${cup[0]}", "tea${cup[0]}$cup")) {
-            fun refuses(name: String, call: () -> Any) =
-                assertRefused<CudaException.InvalidArgument>("$name holds half of a surrogate pair at index 3") { call() }
             refuses("text 0") { encoder.embed(broken) }
             refuses("text 0") { runBlocking { encoder.embedAsync(broken) } }
             refuses("text 1") { encoder.embedFuture(listOf(cup, broken)).outcome() }
@@ -176,7 +180,8 @@ class EncoderTest : SdkTest() {
             refuses("document 1") { reranker.rerank(cup, listOf(cup, broken)) }
             refuses("the second text of pair 0") { reranker.score(listOf(cup to broken)) }
             assertRefused<CudaException.InvalidArgument>("surrogate") { encoder.tokenize(broken) }
-            assertRefused<CudaException.InvalidArgument>("surrogate") { encoder.embed(cup, CallOptions(prompt = broken)) }
+            val prompted = CallOptions(prompt = broken)
+            assertRefused<CudaException.InvalidArgument>("surrogate") { encoder.embed(cup, prompted) }
         }
         assertRow(mean.outputs[0], encoder.embed(mean.texts[0]))
     }

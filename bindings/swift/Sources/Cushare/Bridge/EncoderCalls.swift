@@ -90,7 +90,9 @@ struct RankingReader: AnswerReader {
 }
 
 extension EncoderCall {
-  func serve<Reader: AnswerReader>(_ items: some Sequence<some EncoderItem>, _ reader: Reader) throws -> Reader.Answers {
+  func serve<Reader: AnswerReader>(
+    _ items: some Sequence<some EncoderItem>, _ reader: Reader
+  ) throws -> Reader.Answers {
     var (items, reader) = (items.makeIterator(), reader)
     while try pushUntilBacklogged(&items) {
       try catchUp()

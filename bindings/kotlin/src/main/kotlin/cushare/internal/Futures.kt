@@ -97,9 +97,15 @@ private object Waker {
 
 /**
  * Awaits a Rust future, and frees it. [poll] is the address of UniFFI's function for that. A cancellation between its
- * completing and the taking of its result would leak a lease, and so a lane. There is none, since nothing suspends there.
+ * completing and the taking of its result would leak a lease, and so a lane. Nothing suspends there, so there is
+ * none.
  */
-internal suspend fun <R> awaitFuture(future: Long, poll: Long, complete: (Long, Pointer) -> R, free: (Long) -> Unit): R {
+internal suspend fun <R> awaitFuture(
+    future: Long,
+    poll: Long,
+    complete: (Long, Pointer) -> R,
+    free: (Long) -> Unit,
+): R {
     try {
         do {
             currentCoroutineContext().ensureActive()
