@@ -61,7 +61,7 @@ def main() -> None:
     device = "cpu" if simulated else "cuda"
     reference = sentence_transformers.SentenceTransformer(folder, device=device, model_kwargs={"dtype": torch.float32})
     expected = reference.encode(texts, normalize_embeddings=True)
-    encodings = cushare.transformers.tokenizer(folder).encode_batch(texts)
+    encodings = cushare.transformers.tokenizer(folder, truncate=True).encode_batch(texts)
     requests = [np.array(encoding.ids, np.int32) for encoding in encodings]
 
     def check(pipeline: cushare.Pipeline, stage: str) -> None:

@@ -118,9 +118,7 @@ def read_options() -> argparse.Namespace:
 
 
 def load(options: argparse.Namespace) -> Service:
-    tokenizer = cushare.transformers.tokenizer(options.model)
-    if not options.truncate:
-        tokenizer.no_truncation()
+    tokenizer = cushare.transformers.tokenizer(options.model, truncate=options.truncate)
     # The pooling, the steps after it and the limit on tokens all come from the model's own files.
     pipeline = cushare.transformers.pipeline(
         options.model, dtype=options.dtype, lanes=options.lanes, max_waiting=options.max_waiting

@@ -77,8 +77,6 @@ async def read_request(request: Request) -> EmbeddingsRequest:
 
 
 def embeddings_response(model: str, vectors: NDArray[np.float32], tokens: int, encoding: str | None) -> Response:
-    if not np.isfinite(vectors).all():
-        raise ApiError(500, "the model gave a value that is not finite: it may need a wider --dtype")
     if encoding == "base64":
         encoded = [base64.b64encode(vector.tobytes()).decode() for vector in vectors]
     else:
@@ -107,6 +105,9 @@ def _as_api_error(error: Exception) -> ApiError:
             return queue_is_full()
         case cushare.ClosedError():
             return ApiError(503, str(error))
+        # The model raised nothing, so it was the pipeline that refused its result.
+        case cushare.BodyError() if error.__cause__ is None:
+            return ApiError(500, "the model gave a value that is not finite: it may need a wider --dtype")
         case _:
             return ApiError(500, "the model failed: the service's log has the cause")
 

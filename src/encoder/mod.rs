@@ -41,6 +41,8 @@ mod interface;
 
 pub use answers::{Answers, Ranked};
 pub use call::Call;
+#[cfg(feature = "ffi")]
+pub(crate) use folder::any_family;
 pub use interface::Encoder;
 pub use network::Pooling;
 pub use options::{CallOptions, EncoderOptions, Precision, Task};

@@ -149,6 +149,11 @@ pub fn snapshot_many(pipeline: &Pipeline, requests: Vec<Request>) -> Result<Vec<
     pipeline.snapshot_many(requests)
 }
 
+/// From now on, a float32 result that holds NaN or infinity fails its request with this cause.
+pub fn refuse_non_finite(pipeline: &Pipeline, cause: String) -> Result<()> {
+    pipeline.refuse_non_finite(cause)
+}
+
 /// Says that a task of this thread's event loop holds the lease, so that it cannot end while this thread is blocked.
 pub fn tie_to_event_loop(lease: &Lease) -> Result<()> {
     lease.tie_to_event_loop()

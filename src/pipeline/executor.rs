@@ -3,6 +3,7 @@
 
 use super::copier::Copier;
 use super::declaration::{self, Sizes};
+use super::finite;
 use super::lane::LaneState;
 use super::launch::Capture;
 use super::metrics::RunSummary;
@@ -297,7 +298,7 @@ impl Executor {
                 results.push(self.check_share(lane, run, place).and_then(|()| outputs.into_iter().collect()));
             }
         });
-        results
+        results.into_iter().map(|outputs| finite::check_outputs(&self.program, outputs?)).collect()
     }
 
     /// Makes the checks of a request that had to wait for the end of its run.

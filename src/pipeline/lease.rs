@@ -4,6 +4,7 @@
 //! can outlive the lease, and must then neither show nor change the next caller's data.
 
 use super::executor;
+use super::finite;
 use super::lane::Phase;
 use super::launch::Capture;
 use super::plan::{Plan, Signature};
@@ -220,6 +221,9 @@ impl State {
         }
         let range = part(&self.lone.outputs, "output", index)?;
         self.wait()?;
+        let program = &self.lane.scheduler.executor.program;
+        let layout = &self.lone.plan.signature.outputs[index];
+        self.lane.read_results(|results| finite::check_bytes(program, layout, &results[range.clone()]))?;
         Ok(range)
     }
 

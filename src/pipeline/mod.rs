@@ -32,6 +32,7 @@ mod view;
 mod packing;
 mod program;
 
+mod finite;
 mod lane;
 
 mod replay_check;

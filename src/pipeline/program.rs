@@ -7,8 +7,8 @@ use crate::base::report;
 use crate::error::{BodyError, CudaError};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// A body can give any number of reasons for refusing a graph, and only so many are logged.
 const MAX_WARNINGS: usize = 16;
@@ -29,6 +29,8 @@ pub(super) struct Program {
     pub(super) verified: AtomicBool,
     /// It rises to discard every graph.
     pub(super) generation: AtomicUsize,
+    /// If set, a result that holds NaN or infinity is an error, which gives this as the cause.
+    pub(super) non_finite_cause: OnceLock<String>,
     warned_of: Mutex<Vec<String>>,
 }
 
@@ -55,6 +57,7 @@ impl Program {
             counters: GraphCounters::default(),
             verified: AtomicBool::new(false),
             generation: AtomicUsize::new(0),
+            non_finite_cause: OnceLock::new(),
             warned_of: Mutex::default(),
         }
     }

@@ -233,6 +233,13 @@ impl Pipeline {
         Ok(())
     }
 
+    /// From now on, a float32 result that holds NaN or infinity fails its request with this cause.
+    #[cfg(feature = "ffi")]
+    pub(crate) fn refuse_non_finite(&self, cause: String) -> Result<()> {
+        self.scheduler.borrow()?.executor.program.non_finite_cause.get_or_init(|| cause);
+        Ok(())
+    }
+
     /// Its context.
     pub fn context(&self) -> Result<Arc<Context>> {
         Ok(Arc::new(Context::of(self.scheduler.borrow()?.executor.planner.context.clone())))

@@ -113,7 +113,7 @@ def test_a_folders_pooling_and_steps_are_inside_the_file(export, tmp_path, modes
     hub_folder(folder, modes, dense=dense)
     with export(folder) as pipeline:
         assert pipeline.max_sizes == {"tokens": 40}
-        vectors = pipeline.run_many(encode(served.tokenizer(folder), TEXTS))
+        vectors = pipeline.run_many(encode(served.tokenizer(folder, truncate=True), TEXTS))
     close(vectors, st.SentenceTransformer(str(folder), device="cpu").encode(TEXTS))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import cushare
 import driver
-from support import logged, on_threads
+from support import logged, on_threads, python, queued
 from transformers_support import (
     LIMIT,
     PACKED_FAMILIES,
@@ -46,6 +46,21 @@ def run_packed(pipeline, requests):
     return results
 
 
+async def in_one_pack(pipeline, texts):
+    """Sends each text as a call of its own to a pipeline with one lane, and gives each result or error."""
+    packs = pipeline.metrics().packs
+    request = [np.ones(1, np.int32)] * len(pipeline.inputs)
+    with pipeline.acquire(tuple(request), np.empty(pipeline.outputs[0].shape, np.float32)):
+        tasks = await queued(*map(pipeline.run_async, texts))
+    results = await asyncio.gather(*tasks, return_exceptions=True)
+    assert pipeline.metrics().packs == packs + 1
+    return results
+
+
+def with_zero_types(pipeline, texts):
+    return [(ids, np.zeros_like(ids))[: len(pipeline.inputs)] for ids in texts]
+
+
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 def test_a_pack_gives_each_text_the_embedding_that_it_gets_alone(family, dtype, caplog):
@@ -70,7 +85,8 @@ def test_a_pack_gives_each_text_the_raw_scores_that_it_gets_alone(family, kind, 
     texts[0][[2, 6]] = model.config.pad_token_id
     with served.pipeline(model, lanes=1) as pipeline:
         assert logged(caplog) == []
-        close(run_packed(pipeline, texts), [alone(model, ids).logits[0].numpy() for ids in texts])
+        results = run_packed(pipeline, with_zero_types(pipeline, texts))
+    close(results, [alone(model, ids).logits[0].numpy() for ids in texts])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +104,8 @@ def test_a_models_settings_are_followed(family, settings, caplog):
     texts = random_ids(*LENGTHS)
     with served.pipeline(model, lanes=1) as pipeline:
         assert logged(caplog) == []
-        close(run_packed(pipeline, texts), [alone(model, ids).logits[0].numpy() for ids in texts])
+        results = run_packed(pipeline, with_zero_types(pipeline, texts))
+    close(results, [alone(model, ids).logits[0].numpy() for ids in texts])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -106,14 +123,26 @@ def test_a_sliding_window_is_exact_to_the_token(family, window, dtype, caplog):
         )
 
 
-def test_token_types_reach_the_model_and_default_to_zeros():
+def test_a_text_classifier_requires_token_types():
     model = random_model("bert", hf.AutoModelForSequenceClassification, num_labels=1)
-    first, second = random_ids(9, 20)
-    types = (np.arange(20) > 6).astype(np.int32)
+    [ids] = random_ids(20)
+    requests = [(ids, (np.arange(20) > 6).astype(np.int32)), (ids, np.zeros_like(ids))]
     with served.pipeline(model, lanes=1) as pipeline:
-        results = run_packed(pipeline, [(second, types), (first,), {"input_ids": second}])
-    close(results, [alone(model, *text).logits[0].numpy() for text in [(second, types), (first,), (second,)]])
-    assert abs(results[0] - results[2]) > 0.01
+        results = run_packed(pipeline, requests)
+        for without_types in (ids, {"input_ids": ids}):
+            with pytest.raises(cushare.InvalidArgumentError, match="token_type_ids"):
+                pipeline.run(without_types)
+    close(results, [alone(model, *request).logits[0].numpy() for request in requests])
+    assert abs(results[0] - results[1]) > 0.01
+
+
+def test_an_embedders_token_types_reach_the_model_and_default_to_zeros():
+    model = random_model()
+    [ids] = random_ids(20)
+    requests = [(ids, (np.arange(20) > 6).astype(np.int32)), (ids,)]
+    with served.pipeline(model, pooling="cls", lanes=1) as pipeline:
+        results = run_packed(pipeline, requests)
+    close(results, [alone(model, *request).last_hidden_state[0, 0].numpy() for request in requests])
 
 
 def test_the_arrays_are_declared():
@@ -167,10 +196,9 @@ def test_nan_in_a_request_or_in_the_spare_rows_reaches_no_other(family, dtype, c
         assert logged(caplog) == []
         clean = run_packed(pipeline, [before, bad, after])
         bad[[0, -1]] = 1
-        results = pipeline.run_many([before, bad, after])
+        results = asyncio.run(in_one_pack(pipeline, [before, bad, after]))
         assert pipeline.metrics().spare_rows > 0
-    assert np.isfinite(clean).all()
-    assert np.isnan(results[1]).all()
+    assert isinstance(results[1], cushare.BodyError) and "NaN" in str(results[1])
     close([results[0], results[2]], [clean[0], clean[2]], tolerance=0)
 
 
@@ -185,11 +213,30 @@ def test_precision_is_never_lowered_unasked():
         assert np.isfinite(pipeline.run_many(texts)).all()
 
 
-def test_a_model_that_overflows_in_the_chosen_precision_is_reported(caplog):
+def test_an_overflow_is_an_error_that_names_the_remedy(caplog):
     model = random_model()
     with torch.no_grad():
         model.encoder.layer[0].intermediate.dense.weight *= 1e6
-    served.pipeline(model, pooling="mean", dtype=torch.float16).close()
+    [ids] = random_ids(9)
+
+    def through_a_lease():
+        with pipeline.acquire((ids, ids), np.empty(WIDTH, np.float32)) as lease:
+            lease.write_input(0, ids)
+            lease.write_input(1, np.zeros_like(ids))
+            lease.submit()
+            lease.output()
+
+    out = np.zeros(WIDTH, np.float32)
+    with served.pipeline(model, pooling="mean", dtype=torch.float16) as pipeline:
+        for call in (
+            lambda: pipeline.run(ids, out),
+            lambda: pipeline.run(ids, keep_on_device=True),
+            lambda: pipeline.run_many([ids]),
+            through_a_lease,
+        ):
+            with pytest.raises(cushare.BodyError, match='overflows in float16, so pass dtype="bfloat16"'):
+                call()
+    assert not out.any()
     [warning] = logged(caplog)
     assert "wider `dtype`" in warning
 
@@ -248,7 +295,7 @@ def test_the_check_at_load_finds_a_head_that_it_does_not_know(caplog):
     change_the_head(model)
     [ids] = random_ids(9)
     with served.pipeline(model) as pipeline:
-        close([pipeline.run(ids)], [alone(model, ids).logits[0].numpy()])
+        close(pipeline.run_many(with_zero_types(pipeline, [ids])), [alone(model, ids).logits[0].numpy()])
     assert len(logged(caplog)) == 1
 
 
@@ -266,7 +313,7 @@ def test_the_users_model_is_left_as_it_was():
     settings = model.config.to_dict()
     model.train()
     with served.pipeline(model, dtype="float16") as pipeline:
-        close([pipeline.run(ids)], before.numpy(), TOLERANCES["float16"])
+        close(pipeline.run_many(with_zero_types(pipeline, [ids])), before.numpy(), TOLERANCES["float16"])
     assert model.training and model.config.to_dict() == settings
     assert (model.config._attn_implementation, model.dtype, model.device.type) == ("sdpa", torch.float32, "cpu")
     assert all(weights.requires_grad for weights in model.parameters())
@@ -320,6 +367,7 @@ def test_a_limit_above_the_usual_pack_makes_room_for_itself():
         ({"max_sizes": {"tokens": LIMIT + 1}}, f"the model holds {LIMIT}"),
         ({"max_sizes": {"tokens": 0}}, "positive integer"),
         ({"max_sizes": {"rows": 5}}, "the only axis is `tokens`"),
+        ({"revision": "main"}, "loaded already"),
         ({"outputs": []}, "follows from the model"),
     ],
 )
@@ -349,3 +397,30 @@ def test_loading_and_serving_leave_the_threads_context_alone(family):
         return driver.current()
 
     assert on_threads(1, on_a_bare_thread) == [None]
+
+
+ENDS_WITH_WORK_PENDING = """
+import asyncio, threading, torch
+from transformers_support import random_ids, random_model, served
+
+def stay_in_pytorch(*_):
+    if threading.current_thread() is not threading.main_thread():
+        entered.set()
+        while True:
+            torch.ones(200, 200) @ torch.ones(200, 200)
+
+async def main():
+    with served.pipeline(model, pooling="mean") as pipeline:
+        pending = asyncio.create_task(pipeline.run_many_async(random_ids(50) * 2000))
+        await asyncio.to_thread(entered.wait)
+        pending.cancel()
+
+model, entered = random_model(), threading.Event()
+model.embeddings.register_forward_hook(stay_in_pytorch)
+asyncio.run(main())
+"""
+
+
+def test_a_program_that_ends_while_the_model_runs_exits_cleanly():
+    result = python("-c", ENDS_WITH_WORK_PENDING)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import pickle
 
 import numpy as np
 import pytest
@@ -82,7 +81,7 @@ def saved(model, folder):
 
 def embed(folder, model=None, **options):
     with served.pipeline(folder if model is None else model, **options) as pipeline:
-        return pipeline.run_many(encode(served.tokenizer(folder), TEXTS))
+        return pipeline.run_many(encode(served.tokenizer(folder, truncate=True), TEXTS))
 
 
 def reference(folder, **options):
@@ -152,7 +151,7 @@ def test_a_reranker_gives_raw_scores_from_a_folder_and_from_a_loaded_model(tmp_p
     for source in (folder, model):
         with served.pipeline(source) as pipeline:
             assert pipeline.max_sizes["tokens"] == 30
-            close(pipeline.run_many(encode_with_types(served.tokenizer(folder), pairs)), expected)
+            close(pipeline.run_many(encode_with_types(served.tokenizer(folder, truncate=True), pairs)), expected)
 
 
 @pytest.mark.parametrize(
@@ -168,19 +167,28 @@ def test_a_reranker_gives_raw_scores_from_a_folder_and_from_a_loaded_model(tmp_p
 def test_the_pipeline_and_the_tokenizer_share_the_limit(tmp_path, family, of_the_module, of_the_tokenizer, expected):
     hub_folder(tmp_path, family=family, limit=of_the_module)
     edit(tmp_path / "tokenizer_config.json", model_max_length=of_the_tokenizer)
+    cut = served.tokenizer(tmp_path, truncate=True).encode("a " * 2000)
     with served.pipeline(tmp_path) as pipeline:
-        assert pipeline.max_sizes["tokens"] == len(served.tokenizer(tmp_path).encode("a " * 2000)) == expected
+        assert pipeline.max_sizes["tokens"] == len(cut) == expected
 
 
-def test_the_tokenizer_ignores_the_padding_and_the_limit_in_its_own_file(tmp_path):
+def test_a_long_text_is_refused_and_not_cut_unless_that_is_asked_for(tmp_path):
+    [ids] = encode(served.tokenizer(hub_folder(tmp_path)), ["a " * 100])
+    assert len(ids) == 102
+    with served.pipeline(tmp_path) as pipeline, pytest.raises(cushare.TooLargeError, match="40"):
+        pipeline.run(ids)
+
+
+@pytest.mark.parametrize(("truncate", "length"), [(False, 102), (True, 40)])
+def test_the_tokenizer_ignores_the_padding_and_the_limit_in_its_own_file(tmp_path, truncate, length):
     hub_folder(tmp_path)
     stored = served.tokenizer(tmp_path)
     stored.enable_padding(length=16)
     stored.enable_truncation(16)
     stored.save(str(tmp_path / "tokenizer.json"))
-    tokenizer = served.tokenizer(tmp_path)
+    tokenizer = served.tokenizer(tmp_path, truncate=truncate)
     lengths = on_threads(4, lambda _: [len(ids) for ids in encode(tokenizer, ["a", "a " * 100])])
-    assert lengths == [[3, 40]] * 4
+    assert lengths == [[3, length]] * 4
 
 
 @pytest.mark.parametrize("lower_case", [False, True])
@@ -200,7 +208,7 @@ CHAT = {"message": {"method": "forward", "method_output_name": "last_hidden_stat
 @pytest.mark.parametrize(
     ("file", "changes", "complaint"),
     [
-        ("config_sentence_transformers.json", {"prompts": {"q": "ask: "}, "default_prompt_name": "q"}, "'ask: '"),
+        ("config_sentence_transformers.json", {"prompts": {"q": "ask: "}, "default_prompt_name": "q"}, '"ask: "'),
         ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "SparseEncoder"),
         ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
@@ -211,14 +219,18 @@ CHAT = {"message": {"method": "forward", "method_output_name": "last_hidden_stat
         ("sentence_bert_config.json", {"modality_config": CHAT}, "modality_config"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
         ("sentence_bert_config.json", {"config_args": {"is_decoder": True}}, "config_args"),
+        ("sentence_bert_config.json", {"tokenizer_args": {"do_lower_case": False}}, "tokenizer_args"),
+        ("adapter_config.json", {"peft_type": "LORA"}, "adapter"),
+        ("config.json", {"auto_map": {"AutoModel": "own.RobertaModel"}}, "auto_map"),
         ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
     ],
 )
 def test_a_setting_that_is_not_followed_is_refused_by_name(tmp_path, file, changes, complaint):
     edit(hub_folder(tmp_path, dense=True) / file, **changes)
     for load in (served.pipeline, served.tokenizer):
-        with pytest.raises(cushare.InvalidArgumentError, match=complaint):
+        with pytest.raises(cushare.InvalidArgumentError, match=complaint) as refusal:
             load(tmp_path)
+        assert "cushare.transformers" not in str(refusal.value)
 
 
 def test_prompts_that_apply_only_when_asked_for_are_no_obstacle(tmp_path):
@@ -237,9 +249,9 @@ def test_a_module_that_is_not_followed_is_refused_by_name(tmp_path):
     ("changes", "complaint"),
     [
         ({"type": "own.Pooling"}, "own.Pooling"),
-        ({"type": "sentence_transformers.models.Normalize", "path": "none"}, "of the modules"),
+        ({"type": "sentence_transformers.models.Normalize", "path": "none"}, "Normalize"),
         ({"path": "../elsewhere"}, "outside its folder"),
-        ({"path": None}, "malformed"),
+        ({"path": None}, "modules.json"),
     ],
 )
 def test_a_wrong_list_of_modules_is_refused(tmp_path, changes, complaint):
@@ -257,7 +269,9 @@ def test_a_quantized_model_is_refused(tmp_path):
 
 def test_missing_weights_are_not_made_up(tmp_path):
     edit(save_with_tokenizer(random_model(), tmp_path) / "config.json", architectures=["BertForTokenClassification"])
-    with pytest.raises(cushare.InvalidArgumentError, match=r"lacks 2 weights, such as `classifier.bias`"):
+    with pytest.raises(
+        cushare.InvalidArgumentError, match=r"lacks 2 weights that its config.json needs, such as `classifier.bias`"
+    ):
         served.pipeline(tmp_path)
 
 
@@ -267,7 +281,7 @@ def test_a_file_of_weights_cannot_run_code(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     torch.save(MakesAFolder(), hub_folder(tmp_path, dense=True) / "2_Dense/pytorch_model.bin")
-    with pytest.raises(pickle.UnpicklingError):
+    with pytest.raises(cushare.InvalidArgumentError, match=r"2_Dense/pytorch_model\.bin"):
         served.pipeline(tmp_path)
     assert not (tmp_path / "made").exists()
 
@@ -275,7 +289,7 @@ def test_a_file_of_weights_cannot_run_code(tmp_path):
 def test_missing_and_broken_files_are_named(tmp_path):
     with pytest.raises(cushare.NotFoundError, match="no folder"):
         served.pipeline(tmp_path / "absent")
-    with pytest.raises(cushare.NotFoundError, match="neither a folder nor a model"):
+    with pytest.raises(cushare.NotFoundError, match="absent"):
         served.pipeline(str(tmp_path / "absent"))
     with pytest.raises(cushare.NotFoundError, match=r"config.json"):
         served.pipeline(tmp_path)
@@ -287,8 +301,93 @@ def test_missing_and_broken_files_are_named(tmp_path):
     with pytest.raises(cushare.NotFoundError, match="1_Pooling"):
         served.pipeline(tmp_path)
     (tmp_path / "modules.json").write_text("[{")
-    with pytest.raises(cushare.InvalidArgumentError, match=r"modules.json` is not valid JSON"):
+    with pytest.raises(cushare.InvalidArgumentError, match=r"modules.json is damaged"):
         served.pipeline(tmp_path)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def leave_an_lfs_pointer(path):
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 123\n")
+
+
+def leave_a_dangling_link(path):
+    path.unlink()
+    path.symlink_to("../../blobs/0123")
+
+
+def hold_a_number(path):
+    path.write_text("7")
+
+
+@pytest.mark.parametrize("damage", [cut_short, leave_an_lfs_pointer, leave_a_dangling_link, hold_a_number])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "model.safetensors",
+        "config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "modules.json",
+        "sentence_bert_config.json",
+        "2_Dense/pytorch_model.bin",
+    ],
+)
+def test_a_damaged_file_gives_a_typed_error_that_names_it(tmp_path, file, damage):
+    damage(hub_folder(tmp_path, dense=True) / file)
+    with pytest.raises((cushare.InvalidArgumentError, cushare.NotFoundError), match=file):
+        served.pipeline(tmp_path)
+
+
+@pytest.mark.parametrize("changes", [{"hidden_size": 2 * WIDTH}, {"num_attention_heads": 7}, {"model_type": "own"}])
+def test_settings_that_do_not_fit_the_weights_are_named(tmp_path, changes):
+    edit(hub_folder(tmp_path) / "config.json", **changes)
+    with pytest.raises(cushare.InvalidArgumentError, match=r"config\.json"):
+        served.pipeline(tmp_path)
+
+
+def test_the_pooling_is_not_guessed_for_a_folder_that_has_lost_it(tmp_path):
+    transformer, _ = json.loads((hub_folder(tmp_path, ["cls"]) / "modules.json").read_text())
+    write(tmp_path / "modules.json", [transformer])
+    with pytest.raises(cushare.InvalidArgumentError, match="does not say how to pool"):
+        served.pipeline(tmp_path)
+    (tmp_path / "modules.json").unlink()
+    with pytest.raises(cushare.NotFoundError, match=r"no modules\.json"):
+        served.pipeline(tmp_path)
+
+
+def test_code_of_a_folders_own_is_no_obstacle_once_transformers_has_taken_it_in(tmp_path):
+    expected = reference(hub_folder(tmp_path))
+    (tmp_path / "own.py").write_text("raise SystemExit")
+    edit(tmp_path / "config.json", auto_map={"AutoConfig": "own.BertConfig", "AutoModel": "own.BertModel"})
+    close(embed(tmp_path), expected)
+
+
+@pytest.mark.parametrize("kind", [hf.T5EncoderModel, hf.T5ForConditionalGeneration, hf.MT5EncoderModel])
+def test_the_embeddings_of_a_t5_come_from_its_encoder(tmp_path, kind):
+    network = kind(kind.config_class(vocab_size=100, d_model=WIDTH, d_kv=32, d_ff=96, num_layers=2, num_heads=2))
+    save_with_tokenizer(network, hub_folder(tmp_path), model_input_names=["input_ids", "attention_mask"])
+    edit(tmp_path / "config.json", is_encoder_decoder=True)
+    model = st.SentenceTransformer(str(tmp_path), device="cpu")
+    close(embed(tmp_path), model.encode(TEXTS))
+    close(embed(tmp_path, model), model.encode(TEXTS))
+
+
+@pytest.mark.parametrize("names", [["input_ids", "token_type_ids", "attention_mask"], ["input_ids", "attention_mask"]])
+@pytest.mark.parametrize("family", ["bert", "xlnet"])
+def test_a_reranker_takes_token_types_just_where_its_library_passes_them(tmp_path, family, names):
+    save_with_tokenizer(random_model(family, hf.AutoModelForSequenceClassification, num_labels=1), tmp_path)
+    edit(tmp_path / "tokenizer_config.json", model_input_names=names, model_max_length=30)
+    model = st.CrossEncoder(str(tmp_path), device="cpu")
+    pair = ("a cat", "the cat sat")
+    expected = model.predict([pair], activation_fn=torch.nn.Identity())[:, None]
+    [arrays] = encode_with_types(served.tokenizer(tmp_path), [pair])
+    for source in (tmp_path, model):
+        with served.pipeline(source) as pipeline:
+            assert [(spec.name, spec.optional) for spec in pipeline.inputs] == [(name, False) for name in names[:-1]]
+            close([pipeline.run(arrays[: len(names) - 1])], expected)
 
 
 def test_a_folder_is_read_and_checked_with_no_driver_and_without_sentence_transformers(tmp_path):
@@ -307,5 +406,4 @@ except cushare.NotFoundError as error:
     settings = {"CUSHARE_DRIVER": str(tmp_path / "absent.so"), "HF_HUB_OFFLINE": "1"}
     result = python("-c", code, hub_folder(tmp_path, dense=True), **settings)
     assert result.stdout.startswith("24 3 False\n"), result.stderr
-    # Offline, a list of modules that is out of reach is not taken for one that does not exist.
-    assert "`modules.json` is neither cached" in result.stdout
+    assert "never/cached" in result.stdout

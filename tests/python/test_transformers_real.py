@@ -1,11 +1,13 @@
 """`cushare.transformers` with real models, which it downloads, against their own libraries."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+import cushare
 import driver
-from support import ROOT, logged
+from support import ROOT, logged, python
 from transformers_support import close, encode, encode_with_types, hf, served, st, torch
 
 pytestmark = [
@@ -24,7 +26,7 @@ TOO_LONG = " ".join(f"Line {number} of the timetable has changed." for number in
 )
 def test_embeddings_equal_those_of_sentence_transformers(name, limit, packs, caplog):
     texts = [*TEXTS, TOO_LONG]
-    requests = encode(served.tokenizer(name), texts)
+    requests = encode(served.tokenizer(name, truncate=True), texts)
     with served.pipeline(name) as pipeline:
         vectors = pipeline.run_many(requests)
         assert (pipeline.max_sizes["tokens"], len(requests[-1]), pipeline.metrics().packs) == (limit, limit, packs)
@@ -44,7 +46,7 @@ def test_a_rerankers_scores_equal_those_of_sentence_transformers():
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     pairs = [("Where did Maria fly to?", text) for text in (TEXTS[0], TEXTS[3], TOO_LONG)]
     with served.pipeline(name) as pipeline:
-        scores = pipeline.run_many(encode_with_types(served.tokenizer(name), pairs))
+        scores = pipeline.run_many(encode_with_types(served.tokenizer(name, truncate=True), pairs))
         assert pipeline.metrics().packs == 1
     expected = st.CrossEncoder(name, device="cpu").predict(pairs, activation_fn=torch.nn.Identity(), batch_size=1)
     close(scores, expected[:, None])
@@ -66,6 +68,24 @@ def test_a_classifiers_scores_equal_those_of_transformers(name, kind):
     tokenizer = hf.AutoTokenizer.from_pretrained(name)
     with torch.no_grad():
         close(scores, [model(**tokenizer(text, return_tensors="pt")).logits[0].numpy() for text in TEXTS])
+
+
+def test_a_revision_is_pinned_and_a_cached_model_loads_offline():
+    hub = pytest.importorskip("huggingface_hub")
+    commit = Path(hub.hf_hub_download(MINILM, "config.json")).parent.name
+    with served.pipeline(MINILM, revision=commit) as pipeline:
+        [vector] = pipeline.run_many(encode(served.tokenizer(MINILM, revision=commit), TEXTS[:1]))
+    code = f"""
+import cushare.transformers as served, numpy as np
+with served.pipeline({MINILM!r}) as pipeline:
+    print(pipeline.run(np.int32(served.tokenizer({MINILM!r}).encode({TEXTS[0]!r}).ids))[0])
+"""
+    offline = python("-c", code, HF_HUB_OFFLINE="1", seconds=500)
+    assert offline.returncode == 0, offline.stderr
+    assert float(offline.stdout) == pytest.approx(vector[0], abs=1e-5)
+    for load in (served.pipeline, served.tokenizer):
+        with pytest.raises(cushare.NotFoundError, match="no-such-branch"):
+            load(MINILM, revision="no-such-branch")
 
 
 def test_the_samples_of_the_models_page_run_in_order():

@@ -35,6 +35,7 @@ CONFIGS = {
     "modernbert": {**SIZES, **SPECIAL_IDS},
     "qwen3": {**QWEN, "use_sliding_window": True, "sliding_window": 80, "max_window_layers": 1, "pad_token_id": 0},
     "electra": {**SIZES, "embedding_size": 32},
+    "xlnet": {"vocab_size": VOCABULARY, "initializer_range": 0.1, "d_model": WIDTH, "n_layer": 2, "n_head": 2},
     "mpnet": {**AFTER_PADDING},
     "deberta-v2": {**SIZES, "pooler_hidden_size": WIDTH, "relative_attention": True, "pos_att_type": ["c2p", "p2c"]},
 }

@@ -14,6 +14,7 @@ import torch
 
 import cushare
 from cushare._models.check import check_packing
+from cushare._models.families import require_tested_family
 from cushare._models.folder import Folder
 from cushare._models.forward import PackedModel, UnpackedModel
 from cushare._models.loading import load
@@ -33,6 +34,7 @@ _PACKED_ROWS = 16384
 def pipeline(
     model: str | os.PathLike[str] | torch.nn.Module,
     *,
+    revision: str | None = None,
     pooling: str | Sequence[str] | None = None,
     normalize: bool | None = None,
     dtype: torch.dtype | str | None = None,
@@ -42,7 +44,8 @@ def pipeline(
     """A pipeline that takes one text's token ids as int32, and gives its embedding or its raw scores as float32.
 
     `model` is a name on the Hub, a folder, or a loaded transformers or sentence-transformers model. A loaded model is
-    left as it is, and its weights are shared unless they need another `dtype` or `device`.
+    left as it is, and its weights are shared unless they need another `dtype` or `device`. `revision` pins a name to a
+    branch, a tag or a commit.
 
     `pooling` and `normalize` replace what the model's folder says. `pooling` is "mean", "cls", "max", "lasttoken",
     "weightedmean" or "mean_sqrt_len_tokens", or several to be joined. `dtype` is the weights' own unless given.
@@ -64,6 +67,7 @@ def pipeline(
     with cushare.preserve_context():
         loaded = load(
             model,
+            revision=revision,
             pooling=pooling,
             normalize=normalize,
             dtype=dtype,
@@ -80,7 +84,7 @@ def pipeline(
     else:
         wait_for_weights(context)
         body = Body(function, context, options, stateless=isinstance(function, PackedModel))
-    return cushare.Pipeline(
+    served = cushare.Pipeline(
         context,
         body,
         inputs=_inputs(loaded),
@@ -89,11 +93,24 @@ def pipeline(
         max_sizes={"tokens": loaded.max_tokens},
         **options,
     )
+    served._refuse_non_finite(_non_finite_cause(loaded))
+    return served
 
 
-def tokenizer(model: str | os.PathLike[str]) -> tokenizers.Tokenizer:
-    """The tokenizer of a name or a folder. It cuts texts at the model's limit, never pads, and suits any thread."""
-    return load_tokenizer(Folder(model))
+def tokenizer(
+    model: str | os.PathLike[str], *, revision: str | None = None, truncate: bool = False
+) -> tokenizers.Tokenizer:
+    """The tokenizer of a name or a folder. It never pads, and suits any thread.
+
+    With `truncate`, it cuts texts at the model's limit. Otherwise a longer text stays whole, and a pipeline refuses it.
+    """
+    return load_tokenizer(Folder(model, revision), truncate=truncate)
+
+
+def _non_finite_cause(model: Model) -> str:
+    if model.network.dtype == torch.float16:
+        return 'the model overflows in float16, so pass dtype="bfloat16" or dtype="float32"'
+    return "the model's weights may be damaged"
 
 
 def _max_tokens(max_sizes: Mapping[str, int] | None) -> int | None:
@@ -109,6 +126,7 @@ def _choose_function(model: Model, options: dict[str, Any]) -> PackedModel | Unp
     if options.setdefault("max_packed_requests", _PACKED_REQUESTS) == 0:
         return UnpackedModel(model)
     try:
+        require_tested_family(model.network)
         packed = PackedModel(model)
         check_packing(packed, model)
     except CannotPackError as reason:
@@ -126,9 +144,11 @@ def _choose_function(model: Model, options: dict[str, Any]) -> PackedModel | Unp
 
 def _inputs(model: Model) -> list[cushare.ArraySpec]:
     inputs = [cushare.ArraySpec("input_ids", np.int32, ["tokens"], values=range(model.vocabulary))]
-    if model.has_token_types:
-        types = range(model.network.config.type_vocab_size)
-        inputs.append(cushare.ArraySpec("token_type_ids", np.int32, ["tokens"], values=types, optional=True))
+    if types := model.token_types:
+        spec = cushare.ArraySpec(
+            "token_type_ids", np.int32, ["tokens"], values=range(types.count), optional=types.optional
+        )
+        inputs.append(spec)
     return inputs
 
 

@@ -29,6 +29,7 @@ mod dlpack;
 mod element;
 mod encoder;
 mod export;
+mod folder;
 mod import;
 mod inputs;
 mod kernel;
@@ -62,6 +63,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     context_block::install(module.py())?;
     aio::register(module)?;
     body::register(module)?;
+    folder::register(module)?;
     spec::register(module)?;
     logging::install(module)?;
     gil::install(module)?;

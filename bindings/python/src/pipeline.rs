@@ -174,6 +174,10 @@ impl Pipeline {
         Ok(Self::wrap(gil::release(py, || options.into_builder(&context)?.build_from_onnx(path))?))
     }
 
+    fn _refuse_non_finite(&self, py: Python<'_>, cause: String) -> PyResult<()> {
+        gil::hold_plain(py, || cushare::ffi::refuse_non_finite(&self.inner, cause))
+    }
+
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.state.traverse(&visit)
     }

@@ -4,6 +4,8 @@
 //! would give wrong answers in silence. The small files are read first, so most refusals come before any download of
 //! weights. No code from a folder is ever run.
 
+#[cfg(feature = "ffi")]
+pub(crate) mod any_family;
 mod config;
 mod family;
 mod limits;

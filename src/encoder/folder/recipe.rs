@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 
 /// Each pooling's name, and its flag in the older format, which joins the poolings in this order.
-const POOLINGS: [(Pooling, &str, &str); 6] = [
+pub(super) const POOLINGS: [(Pooling, &str, &str); 6] = [
     (Pooling::Cls, "cls", "pooling_mode_cls_token"),
     (Pooling::Max, "max", "pooling_mode_max_tokens"),
     (Pooling::Mean, "mean", "pooling_mode_mean_tokens"),

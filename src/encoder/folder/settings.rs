@@ -6,11 +6,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use std::fmt::Display;
 
+/// The part of `unsupported`'s advice which is left out for a user of `cushare.transformers`.
+pub(super) const TRY_PYTHON: &str = "`cushare.transformers` in Python, or else ";
+
 /// The error for a sound model that asks for something which is not done here.
 pub(super) fn unsupported(reason: impl Display) -> CudaError {
-    CudaError::InvalidArgument(format!(
-        "{reason}, which is not supported: try `cushare.transformers` in Python, or else the model's own library"
-    ))
+    CudaError::InvalidArgument(format!("{reason}, which is not supported: try {TRY_PYTHON}the model's own library"))
 }
 
 /// The name of a file in one of the model's folders. The model's own files give both, so neither is trusted.

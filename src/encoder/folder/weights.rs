@@ -26,7 +26,7 @@ enum Entry {
 
 pub(super) struct Weights {
     /// The file, or the index of the files, for messages.
-    path: String,
+    pub(super) path: String,
     entries: HashMap<String, Entry>,
 }
 

@@ -14,7 +14,7 @@ def build(model: Model, dtype: npt.DTypeLike) -> onnx.ModelProto:
     """`model` has float32 weights, so that those which are combined are rounded only once."""
     graph = Graph(dtype)
     ids = graph.input("input_ids", "tokens")
-    types = graph.input("token_type_ids", "tokens") if model.has_token_types else None
+    types = graph.input("token_type_ids", "tokens") if model.token_types else None
     pack = Pack(graph, model.max_tokens)
     hidden_size = model.network.config.hidden_size
 
@@ -48,7 +48,7 @@ def _metadata(model: Model) -> dict[str, str]:
         "cushare.max_size.tokens": str(model.max_tokens),
         "cushare.values.input_ids": f"0..{model.vocabulary}",
     }
-    if model.has_token_types:
-        metadata["cushare.values.token_type_ids"] = f"0..{model.network.config.type_vocab_size}"
+    if model.token_types:
+        metadata["cushare.values.token_type_ids"] = f"0..{model.token_types.count}"
         metadata["cushare.optional.token_type_ids"] = "true"
     return metadata

@@ -12,7 +12,6 @@ from cushare._models.check import attention_windows
 from cushare._models.folder import Folder
 from cushare._models.loading import load
 from cushare._models.model import Model, share_weights
-from cushare._models.recipe import read_recipe
 
 _DTYPES = ("float32", "float16")
 # With larger heads, ONNX Runtime's attention has only its unfused kernel, which needs a true `token_offset`.
@@ -31,8 +30,7 @@ def load_source(
     """The model with float32 weights, and the type that the file is to have."""
     if dtype is not None:
         _check_dtype(dtype)
-    folder = Folder(name)
-    _check_config(folder.read_config(read_recipe(folder).subfolder))
+    _check_config(Folder(name).read_config())
     model = load(
         name,
         device=torch.device("cpu"),

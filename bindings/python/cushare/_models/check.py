@@ -1,4 +1,4 @@
-"""Compares a small pack with the model's own answers, since a model that ignores the offsets gives no error."""
+"""Compares a small pack with the model's own answers, in case a listed family has been changed or is set up oddly."""
 
 import dataclasses
 import itertools
@@ -16,10 +16,6 @@ _SPARE_ROWS = 3
 
 def check_packing(packed: PackedModel, model: Model) -> None:
     """Raises `CannotPackError` unless each request in a pack gets what it would get alone."""
-    for module in model.network.modules():
-        rope_type = str(getattr(module, "rope_type", ""))
-        if "dynamic" in rope_type or "longrope" in rope_type:
-            raise CannotPackError("its rotary embedding changes with the longest text in a batch")
     try:
         with torch.no_grad(), torch.autocast(model.network.device.type, enabled=False):
             _compare(packed, model)
@@ -74,8 +70,8 @@ def attention_windows(config: Any) -> list[int]:
 
 def random_inputs(model: Model, rows: int, *, seed: int) -> list[torch.Tensor]:
     bounds = [model.vocabulary]
-    if model.has_token_types:
-        bounds.append(model.network.config.type_vocab_size)
+    if model.token_types is not None:
+        bounds.append(model.token_types.count)
     generator = torch.Generator().manual_seed(seed)
     inputs = [torch.randint(bound, (rows,), generator=generator, dtype=torch.int32, device="cpu") for bound in bounds]
     return [array.to(model.network.device) for array in inputs]

@@ -37,7 +37,7 @@ def _batch_of_one(ids: torch.Tensor, types: torch.Tensor | None) -> dict[str, to
 
 
 class PackedModel(torch.nn.Module):
-    """Runs a pack as one long text. Only `check_packing` can tell whether that gives the right answers."""
+    """Runs a pack as one long text. Only some models bear that: see `require_tested_family`."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

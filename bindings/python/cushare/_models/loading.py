@@ -1,5 +1,6 @@
 """Makes a `Model` from a name, a folder or a loaded model, and the user's options."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +13,12 @@ from cushare._models.folder import Folder
 from cushare._models.model import Model, Task, share_weights, token_limit
 from cushare._models.pooling import Embedder, Normalize, pooling_modes
 from cushare._models.recipe import Recipe, is_sentence_transformer, read_recipe, recipe_of
+from cushare._models.token_types import takes_token_types, token_types
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
-_LOADERS: dict[Task, Any] = {
-    Task.EMBED: transformers.AutoModel,
+# The families whose embeddings come from the encoder of an encoder-decoder.
+_T5_FAMILIES = ("t5", "mt5", "umt5")
+_CLASSIFIER_LOADERS: dict[Task, Any] = {
     Task.CLASSIFY_TEXT: transformers.AutoModelForSequenceClassification,
     Task.CLASSIFY_TOKENS: transformers.AutoModelForTokenClassification,
 }
@@ -25,6 +28,7 @@ def load(
     source: object,
     *,
     device: torch.device,
+    revision: str | None = None,
     pooling: str | Sequence[str] | None = None,
     normalize: bool | None = None,
     dtype: torch.dtype | str | None = None,
@@ -34,23 +38,31 @@ def load(
     precision = _precision(dtype)
 
     if isinstance(source, str | os.PathLike):
-        folder = Folder(source)
-        recipe = read_recipe(folder)
-        config = folder.read_config(recipe.subfolder)
+        folder = Folder(source, revision)
+        recipe = read_recipe(folder.files)
+        config = folder.read_config()
+        refuse_own_code(folder, config)
         architecture = config.architectures[0] if config.architectures else "Model"
         modes = modes or recipe.pooling
-        if not modes and architecture.endswith(("Model", "ForMaskedLM", "ForPreTraining")):
+        if not modes and not recipe.has_modules and architecture.endswith(("Model", "ForMaskedLM", "ForPreTraining")):
             # What sentence-transformers does with a plain encoder's folder.
             modes = ("mean",)
         task = _task(architecture, modes)
-        _check_supported(config, task)
-        network = _read_network(folder, recipe.subfolder, config, task, precision)
+        _check_supported(config)
+        network = _read_network(folder, config, task, precision)
+        tokenizer = folder.read_tokenizer() if takes_token_types(network) else None
     else:
-        network, recipe = _unwrap(source)
+        if revision is not None:
+            raise cushare.InvalidArgumentError("`revision` is for a name on the Hub, but this model is loaded already")
+        network, recipe, tokenizer = _unwrap(source)
         modes = modes or recipe.pooling
         task = _task(type(network).__name__, modes)
-        _check_supported(network.config, task)
+        _check_supported(network.config)
+        if task is Task.EMBED and _has_encoder_and_decoder(network):
+            name = type(network).__name__
+            raise cushare.InvalidArgumentError(f"embeddings from an encoder-decoder ({name}) are not supported")
 
+    types = token_types(network, tokenizer, takes_pairs=task is Task.CLASSIFY_TEXT)
     network = share_weights(network.base_model if task is Task.EMBED else network, device=device, dtype=precision)
     _switch_off_extra_outputs(network.config)
     limit = token_limit(network, stated=recipe.max_tokens, asked=max_tokens)
@@ -59,9 +71,9 @@ def load(
             raise cushare.InvalidArgumentError(
                 "`normalize` is for embeddings, but this model gives a classifier's scores"
             )
-        return Model(network, task, None, limit, network.config.num_labels)
+        return Model(network, task, None, limit, network.config.num_labels, types)
     embedder = Embedder(modes, _steps(recipe, normalize)).to(device)
-    return Model(network, task, embedder, limit, embedder.output_width(network.config.hidden_size))
+    return Model(network, task, embedder, limit, embedder.output_width(network.config.hidden_size), types)
 
 
 def _precision(dtype: torch.dtype | str | None) -> torch.dtype | None:
@@ -73,15 +85,17 @@ def _precision(dtype: torch.dtype | str | None) -> torch.dtype | None:
     return _DTYPES[name]
 
 
-def _unwrap(source: Any) -> tuple[Any, Recipe]:
+def _unwrap(source: Any) -> tuple[Any, Recipe, Any]:
+    """The network of a loaded model, its recipe, and its tokenizer if it has one."""
     if isinstance(source, transformers.PreTrainedModel):
-        return source, Recipe()
+        return source, Recipe(), None
     if is_sentence_transformer(source):
         recipe = recipe_of(source)
         network = source[0].auto_model
         if not isinstance(network, transformers.PreTrainedModel):
             raise cushare.InvalidArgumentError(f"the model holds a {type(network).__name__}, not a transformers model")
-        return network, recipe
+        # A call changes a tokenizer's settings, and the user's may be in use.
+        return network, recipe, copy.deepcopy(source.tokenizer)
     raise cushare.InvalidArgumentError(
         f"`model` must be a name, a folder or a transformers model, but is a {type(source).__name__}"
     )
@@ -100,34 +114,50 @@ def _task(architecture: str, pooling: Sequence[str]) -> Task:
     )
 
 
-def _check_supported(config: Any, task: Task) -> None:
+def _check_supported(config: Any) -> None:
     if getattr(config, "quantization_config", None):
         raise cushare.InvalidArgumentError("a model with a `quantization_config` is not supported")
-    if task is Task.EMBED and getattr(config, "is_encoder_decoder", False):
-        raise cushare.InvalidArgumentError(
-            f"embeddings from an encoder-decoder ({config.model_type}) are not supported"
-        )
     if getattr(config, "vocab_size", None) is None:
         raise cushare.InvalidArgumentError(f"only models of text are supported, and `{config.model_type}` is not one")
 
 
-def _read_network(folder: Folder, subfolder: str, config: Any, task: Task, dtype: torch.dtype | None) -> Any:
-    try:
-        network, report = _LOADERS[task].from_pretrained(
-            folder.name,
-            subfolder=subfolder,
-            config=config,
-            dtype=dtype or "auto",
-            trust_remote_code=False,
-            weights_only=True,
-            output_loading_info=True,
-        )
-    except OSError as error:
-        raise cushare.NotFoundError(f"the weights of `{folder.name}` cannot be read: {error}") from error
+def _has_encoder_and_decoder(network: Any) -> bool:
+    # The configuration of a T5EncoderModel may still be that of the whole.
+    return getattr(network.config, "is_encoder_decoder", False) and not type(network).__name__.endswith("EncoderModel")
+
+
+def refuse_own_code(folder: Folder, config: Any) -> None:
+    """A folder may name classes of its own, in `auto_map`. That does no harm if transformers has since taken them in.
+
+    Otherwise the folder only borrows a family's name, and that family would load and compute something else.
+    """
+    own_classes = getattr(config, "auto_map", None) or {}
+    for loader in (transformers.AutoModel, *_CLASSIFIER_LOADERS.values()):
+        if reference := own_classes.get(loader.__name__):
+            built_in = getattr(transformers, str(reference).rpartition(".")[2], None)
+            if getattr(built_in, "config_class", None) is not type(config):
+                raise cushare.InvalidArgumentError(
+                    f"the config.json of `{folder.name}` asks for code of its own, `{reference}` in `auto_map`, "
+                    "which is never run: pass the model already loaded"
+                )
+
+
+def embedding_loader(config: Any) -> Any:
+    return transformers.AutoModelForTextEncoding if config.model_type in _T5_FAMILIES else transformers.AutoModel
+
+
+def _read_network(folder: Folder, config: Any, task: Task, dtype: torch.dtype | None) -> Any:
+    if task is Task.EMBED and getattr(config, "is_encoder_decoder", False) and config.model_type not in _T5_FAMILIES:
+        family = config.model_type
+        raise cushare.InvalidArgumentError(f"embeddings from an encoder-decoder ({family}) are not supported")
+    loader = embedding_loader(config) if task is Task.EMBED else _CLASSIFIER_LOADERS[task]
+    network, missing = folder.read_network(loader, config, dtype)
     # transformers fills these with random numbers. An embedding never uses the pooler.
-    missing = sorted(key for key in report["missing_keys"] if task is not Task.EMBED or not key.startswith("pooler."))
+    missing = [key for key in missing if task is not Task.EMBED or not key.startswith("pooler.")]
     if missing:
-        raise cushare.InvalidArgumentError(f"`{folder.name}` lacks {len(missing)} weights, such as `{missing[0]}`")
+        raise cushare.InvalidArgumentError(
+            f"`{folder.name}` lacks {len(missing)} weights that its config.json needs, such as `{missing[0]}`"
+        )
     return network
 
 

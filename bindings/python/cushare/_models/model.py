@@ -9,6 +9,7 @@ import torch
 
 import cushare
 from cushare._models.pooling import Embedder
+from cushare._models.token_types import TokenTypes
 
 
 class CannotPackError(Exception):
@@ -30,14 +31,12 @@ class Model:
     max_tokens: int
     width: int
     """The length of an embedding, or the number of labels."""
+    token_types: TokenTypes | None
+    """There are none unless the model's own library gives them to it."""
 
     @property
     def vocabulary(self) -> int:
         return int(self.network.get_input_embeddings().weight.shape[0])
-
-    @property
-    def has_token_types(self) -> bool:
-        return bool(getattr(self.network.config, "type_vocab_size", 0) > 1)
 
 
 def padding_position(network: Any) -> int | None:

@@ -1,68 +1,41 @@
-"""What sentence-transformers does round a transformer: its limit, pooling and later steps.
-
-It reads the format that most models on the Hub have, that of sentence-transformers 6, and loaded models. A module or
-a setting that is not followed here is refused by name, since ignoring it would give wrong answers in silence.
-"""
+"""What sentence-transformers does round a transformer, as PyTorch modules. Rust reads it from the folder."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import cushare
-from cushare._models.folder import Folder
-from cushare._models.pooling import Dense, Normalize, Truncate, pooling_modes
+from cushare._models.pooling import Dense, Normalize, Truncate
+from cushare._native import _ModelFolder
 
-# The older format has a flag for each mode, and joins the modes in this order.
-_POOLING_FLAGS = {
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "pooling_mode_weightedmean_tokens": "weightedmean",
-    "pooling_mode_lasttoken": "lasttoken",
-}
-_ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
-_TRANSFORMER_FILES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-_ON_THE_EMBEDDING = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"}
+_DenseWeights = tuple[torch.Tensor, torch.Tensor | None]
 
 
 @dataclasses.dataclass
 class Recipe:
     """The default is that of a plain transformers model, which has no steps round it."""
 
-    subfolder: str = ""
+    has_modules: bool = False
     max_tokens: int | None = None
     lower_case: bool = False
     pooling: tuple[str, ...] = ()
     steps: list[torch.nn.Module] = dataclasses.field(default_factory=list)
 
 
-@dataclasses.dataclass
-class _Module:
-    kind: str
-    settings: Mapping[str, Any]
-    weights: Mapping[str, torch.Tensor] = dataclasses.field(default_factory=dict)
+def read_recipe(files: _ModelFolder) -> Recipe:
+    return _follow(files.recipe(), functools.partial(_read_dense, files))
 
 
-def read_recipe(folder: Folder) -> Recipe:
-    entries = folder.read_json("modules.json")
-    if entries is None:
-        recipe = Recipe()
-    else:
-        try:
-            modules = [_read_module(folder, entry["type"], entry["path"]) for entry in entries]
-            recipe = _interpret(modules, folder.read_json("config_sentence_transformers.json") or {})
-        except (KeyError, TypeError, AttributeError) as error:
-            if isinstance(error, cushare.CudaError):
-                raise
-            raise cushare.InvalidArgumentError(f"the modules of `{folder.name}` are malformed: {error!r}") from error
-        recipe.subfolder = entries[0]["path"]
-    if recipe.max_tokens is None:
-        settings = folder.read_json(recipe.subfolder, "tokenizer_config.json") or {}
-        recipe.max_tokens = _real_limit(settings.get("model_max_length", settings.get("max_len")))
-    return recipe
+def _read_dense(files: _ModelFolder, folder: str) -> _DenseWeights:
+    weight, bias, outputs = files.dense_weights(folder)
+    matrix = torch.frombuffer(weight, dtype=torch.float32).view(outputs, -1)
+    return matrix, None if bias is None else torch.frombuffer(bias, dtype=torch.float32)
 
 
 def is_sentence_transformer(model: object) -> bool:
@@ -70,119 +43,59 @@ def is_sentence_transformer(model: object) -> bool:
 
 
 def recipe_of(model: Any) -> Recipe:
-    """The recipe of a loaded SentenceTransformer or CrossEncoder."""
-    modules = []
-    for name, child in model.named_children():
-        # A CrossEncoder applies this after its modules, and scores here are raw.
-        if name == "activation_fn":
-            continue
-        kind = _kind(f"{type(child).__module__}.{type(child).__name__}")
-        modules.append(_Module(kind, child.get_config_dict(), child.state_dict() if kind == "Dense" else {}))
-    names = ("model_type", "prompts", "default_prompt_name", "truncate_dim")
-    recipe = _interpret(modules, {name: getattr(model, name, None) for name in names})
+    """The recipe of a loaded SentenceTransformer or CrossEncoder. Its settings are saved, and read as a folder."""
+    # A CrossEncoder applies this after its modules, and scores here are raw.
+    modules = [child for name, child in model.named_children() if name != "activation_fn"]
+
+    def dense_weights(folder: str) -> _DenseWeights:
+        weights = modules[int(folder)].state_dict()
+        return weights["linear.weight"], weights.get("linear.bias")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        _save_settings(model, modules, Path(scratch))
+        try:
+            settings = _ModelFolder(scratch, None).recipe()
+        except cushare.CudaError as error:
+            raise type(error)(str(error).replace(f"{scratch}/", "the loaded model's ")) from None
+    recipe = _follow(settings, dense_weights)
     recipe.max_tokens = _real_limit(model.max_seq_length)
     return recipe
+
+
+def _save_settings(model: Any, modules: list[Any], folder: Path) -> None:
+    """Writes what `model.save` would, apart from the weights and the tokenizer."""
+    names = ("model_type", "prompts", "default_prompt_name", "truncate_dim")
+    files: dict[str, Any] = {"config_sentence_transformers.json": {name: getattr(model, name, None) for name in names}}
+    entries = []
+    for place, module in enumerate(modules):
+        entries.append({"type": f"{type(module).__module__}.{type(module).__name__}", "path": str(place)})
+        if hasattr(module, "get_config_dict"):
+            file = "sentence_bert_config.json" if place == 0 else "config.json"
+            files[f"{place}/{file}"] = module.get_config_dict()
+    files["modules.json"] = entries
+    for name, contents in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(contents, default=str))
+
+
+def _follow(settings: dict[str, Any], dense_weights: Callable[[str], _DenseWeights]) -> Recipe:
+    steps: list[torch.nn.Module] = []
+    for step in settings["steps"]:
+        if step["kind"] == "Dense":
+            steps.append(Dense(*dense_weights(step["folder"]), getattr(torch.nn, step["activation"])()))
+        else:
+            steps.append(Normalize())
+    if settings["dimensions"] is not None:
+        steps.append(Truncate(settings["dimensions"]))
+    return Recipe(
+        has_modules=settings["has_modules"],
+        max_tokens=_real_limit(settings["max_tokens"]),
+        lower_case=settings["lower_case"],
+        pooling=tuple(settings["pooling"]),
+        steps=steps,
+    )
 
 
 def _real_limit(limit: int | None) -> int | None:
     """A tokenizer with no limit says that it has one of 10 to the power of 30."""
     return int(limit) if limit is not None and limit < 2**31 else None
-
-
-def _kind(class_path: str) -> str:
-    kind = class_path.rpartition(".")[2]
-    is_known = kind in ("Transformer", "Pooling", "Dense", "Normalize", "Dropout")
-    if not is_known or not class_path.startswith("sentence_transformers."):
-        raise cushare.InvalidArgumentError(f"the model's module `{class_path}` is not supported")
-    return kind
-
-
-def _read_module(folder: Folder, class_path: str, subfolder: str) -> _Module:
-    kind = _kind(class_path)
-    if kind == "Transformer":
-        for family in _TRANSFORMER_FILES:
-            if settings := folder.read_json(subfolder, f"sentence_{family}_config.json"):
-                return _Module(kind, settings)
-        return _Module(kind, {})
-    settings = folder.read_json(subfolder, "config.json")
-    if settings is None and kind in ("Pooling", "Dense"):
-        raise cushare.NotFoundError(f"`{folder.name}` lacks `{subfolder}/config.json`, which sets up its {kind}")
-    return _Module(kind, settings or {}, folder.read_weights(subfolder) if kind == "Dense" else {})
-
-
-def _interpret(modules: list[_Module], settings: Mapping[str, Any]) -> Recipe:
-    model_type = settings.get("model_type") or "SentenceTransformer"
-    if model_type not in ("SentenceTransformer", "CrossEncoder"):
-        raise cushare.InvalidArgumentError(f"a `{model_type}` is not supported")
-    prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"))
-    if prompt:
-        raise cushare.InvalidArgumentError(
-            f"the model's `default_prompt_name` puts {prompt!r} before each text, which token ids cannot show: "
-            "set it to null, and add the prompt to your texts"
-        )
-
-    modules = [module for module in modules if module.kind != "Dropout"]
-    kinds = [module.kind for module in modules]
-    if model_type == "CrossEncoder" and kinds == ["Transformer"]:
-        return _transformer(modules[0], "sequence-classification", "logits", "scores")
-    if (
-        model_type == "CrossEncoder"
-        or kinds[:2] != ["Transformer", "Pooling"]
-        or set(kinds[2:]) - {"Dense", "Normalize"}
-    ):
-        raise cushare.InvalidArgumentError(f"a {model_type} of the modules {kinds} is not supported")
-
-    recipe = _transformer(modules[0], "feature-extraction", "last_hidden_state", "token_embeddings")
-    recipe.pooling = _pooling(modules[1])
-    for module in modules[2:]:
-        recipe.steps.append(_dense(module) if module.kind == "Dense" else _normalize(module))
-    if settings.get("truncate_dim"):
-        recipe.steps.append(Truncate(settings["truncate_dim"]))
-    return recipe
-
-
-def _check_settings(module: _Module, *, free: tuple[str, ...], fixed: Mapping[str, object]) -> None:
-    """A `free` setting may have any value, and a `fixed` one only the one given. Any other must be empty."""
-    for name, value in module.settings.items():
-        if name in free or value is None:
-            continue
-        is_followed = value == fixed[name] if name in fixed else not value
-        if not is_followed:
-            raise cushare.InvalidArgumentError(f"the model's {module.kind} has `{name}` = {value!r}: not supported")
-
-
-def _transformer(module: _Module, task: str, output: str, feature: str) -> Recipe:
-    plain_text = {"text": {"method": "forward", "method_output_name": output}}
-    _check_settings(
-        module,
-        free=("max_seq_length", "do_lower_case", "unpad_inputs"),
-        fixed={"transformer_task": task, "modality_config": plain_text, "module_output_name": feature},
-    )
-    return Recipe(
-        max_tokens=_real_limit(module.settings.get("max_seq_length")),
-        lower_case=bool(module.settings.get("do_lower_case")),
-    )
-
-
-def _pooling(module: _Module) -> tuple[str, ...]:
-    free = ("pooling_mode", "embedding_dimension", "word_embedding_dimension", *_POOLING_FLAGS)
-    _check_settings(module, free=free, fixed={"include_prompt": True})
-    flagged = [mode for flag, mode in _POOLING_FLAGS.items() if module.settings.get(flag)]
-    return pooling_modes(module.settings.get("pooling_mode") or flagged or "mean")
-
-
-def _normalize(module: _Module) -> Normalize:
-    _check_settings(module, free=(), fixed=_ON_THE_EMBEDDING)
-    return Normalize()
-
-
-def _dense(module: _Module) -> Dense:
-    _check_settings(
-        module, free=("in_features", "out_features", "bias", "activation_function"), fixed=_ON_THE_EMBEDDING
-    )
-    class_path = module.settings.get("activation_function", "torch.nn.Tanh")
-    activation = class_path.rpartition(".")[2]
-    if not class_path.startswith("torch.nn.") or activation not in _ACTIVATIONS:
-        raise cushare.InvalidArgumentError(f"the model's Dense has the activation `{class_path}`: not supported")
-    bias = module.weights["linear.bias"] if module.settings.get("bias", True) else None
-    return Dense(module.weights["linear.weight"], bias, getattr(torch.nn, activation)())
