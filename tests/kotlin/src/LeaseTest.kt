@@ -25,6 +25,7 @@ import org.junit.jupiter.api.Assertions.assertEquals
 import org.junit.jupiter.api.Test
 import org.junit.jupiter.api.assertThrows
 import java.io.IOException
+import java.nio.ByteBuffer
 import java.nio.DoubleBuffer
 import java.nio.FloatBuffer
 import java.nio.IntBuffer
@@ -88,6 +89,19 @@ class LeaseTest : SdkTest() {
                 producer.cancelAndJoin()
                 lease.checkAdds()
             }
+        }
+    }
+
+    @Test
+    fun leasesRefuseBigEndianBuffersOfWideElements() {
+        val pipeline = Pipeline(context, lanes = 1) { it.output.copyFrom(it.input) }.closedAfter()
+        val layout = Layout(ElementType.INT32, 1)
+        pipeline.acquire(Signature(layout, layout)).use { lease ->
+            assertRefused<CudaException.InvalidArgument>("BIG_ENDIAN") { lease.writeInput(0, ByteBuffer.allocate(4)) }
+            lease.writeInput(0, direct(4).putInt(0, 7))
+            lease.submit()
+            assertRefused<CudaException.InvalidArgument>("BIG_ENDIAN") { lease.readOutput(0, ByteBuffer.allocate(4)) }
+            assertEquals(7, direct(4).also { lease.readOutput(0, it) }.getInt(0))
         }
     }
 

@@ -138,10 +138,15 @@ fn overloads(call: &Call, parameters: &[Parameter]) -> Vec<Overload> {
     let is_long_size: fn(&Parameter) -> bool = |parameter| is_size(&parameter.input.ty) && parameter.ty == "Long";
     if parameters.iter().any(is_bytes) {
         let elements = if call.rule.kotlin_bytes_only { &ARRAYS[..1] } else { &ARRAYS };
-        let array = |element| Overload {
+        let array = |element: &&str| Overload {
             applies_to: is_bytes,
             ty: format!("{element}Array"),
-            conversion: format!("java.nio.{element}Buffer.wrap({{}})"),
+            // An array of bytes has no order of its own, so it must pass where a buffer's is checked.
+            conversion: if *element == "Byte" {
+                "java.nio.ByteBuffer.wrap({}).order(java.nio.ByteOrder.nativeOrder())".into()
+            } else {
+                format!("java.nio.{element}Buffer.wrap({{}})")
+            },
         };
         return elements.iter().map(array).collect();
     }

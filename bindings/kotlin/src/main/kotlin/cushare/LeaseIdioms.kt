@@ -4,7 +4,9 @@ import cushare.internal.UnusedLease
 import cushare.internal.canPark
 import cushare.internal.parking
 import cushare.internal.requireElements
+import cushare.internal.requireNativeOrder
 import kotlinx.coroutines.Job
+import java.nio.ByteBuffer
 
 /** What Kotlin adds to [Lease]. Its generated methods call these: see `kotlin_before` in bindings/rules.toml. */
 sealed class LeaseIdioms {
@@ -35,7 +37,7 @@ sealed class LeaseIdioms {
 
     @JvmSynthetic
     internal fun beforeWriting(index: Int, data: java.nio.Buffer) {
-        signature.inputs.getOrNull(index)?.let { data.requireElements(it.element, "input $index") }
+        signature.inputs.getOrNull(index)?.let { requireSuitable(data, it, "input $index") }
         parkUntilFinished()
     }
 
@@ -47,8 +49,13 @@ sealed class LeaseIdioms {
 
     @JvmSynthetic
     internal fun beforeReading(index: Int, out: java.nio.Buffer) {
-        signature.outputs.getOrNull(index)?.let { out.requireElements(it.element, "output $index") }
+        signature.outputs.getOrNull(index)?.let { requireSuitable(out, it, "output $index") }
         parkUntilFinished()
+    }
+
+    private fun requireSuitable(data: java.nio.Buffer, layout: Layout, subject: String) {
+        data.requireElements(layout.element, subject)
+        if (data is ByteBuffer) requireNativeOrder(data, listOf(layout))
     }
 
     /** Lets a virtual thread wait in the JVM, so that the call which follows has nothing to wait for. */
