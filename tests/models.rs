@@ -56,6 +56,10 @@ impl Packable for Job {
         *rows += self.rows;
         Fit::Added
     }
+
+    fn is_half_full(rows: &usize) -> bool {
+        2 * rows >= PACK_ROWS
+    }
 }
 
 /// The queue, with the scheduler's part played by whichever thread is handed a pack.
@@ -369,6 +373,29 @@ fn a_long_list_lets_others_pass_and_still_moves() {
             assert_eq!(jobs.iter().map(|job| job.number).collect::<Vec<_>>(), expected);
         }
         assert!(model.queue.put(lane).is_empty());
+    };
+    shuttle::check_dfs(model, None);
+}
+
+#[test]
+fn a_long_list_fills_packs_half_way_for_a_while_after_another_caller() {
+    let model = || {
+        let model = Model::new(1, None);
+        let mut lane = model.queue.try_take(ANY).unwrap();
+        let join = |admission| model.queue.join([Job { number: 0, rows: 1 }], admission, None, Start::AtOnce).unwrap();
+        let mut sizes = Vec::new();
+        for turn in 0..request_queue::HALF_PACKS_AFTER_A_CALLER + 2 {
+            for _ in 0..PACK_ROWS {
+                join(Admission::Background);
+            }
+            if turn == 1 {
+                join(Admission::New);
+            }
+            let jobs;
+            (lane, jobs) = model.queue.put(lane).remove(0);
+            sizes.push(jobs.len());
+        }
+        assert_eq!(sizes, [&[4][..], &[2; request_queue::HALF_PACKS_AFTER_A_CALLER], &[4]].concat());
     };
     shuttle::check_dfs(model, None);
 }

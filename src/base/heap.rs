@@ -42,5 +42,18 @@ pub fn push<T>(items: &mut Vec<T>, item: T, owned_bytes: usize) -> Result<()> {
 /// Makes room for `count` more items.
 #[cfg(feature = "encoder")]
 pub(crate) fn reserve<T>(items: &mut Vec<T>, count: usize) -> Result<()> {
-    items.try_reserve(count).map_err(|_| shortage(count, size_of::<T>()))
+    const HUGE_PAGE: usize = 2 << 20;
+    let before = items.capacity();
+    items.try_reserve(count).map_err(|_| shortage(count, size_of::<T>()))?;
+    let bytes = items.capacity() * size_of::<T>();
+    // Faulting in a long list's results 4 KiB at a time would take its caller a large part of the call.
+    if before == 0 && bytes >= 4 * HUGE_PAGE {
+        let start = items.as_ptr().cast::<u8>();
+        let first_page = start.wrapping_add(start.align_offset(HUGE_PAGE));
+        // SAFETY: the range is within the allocation, and this advice changes no byte of it.
+        unsafe {
+            libc::madvise(first_page.cast_mut().cast(), (bytes / HUGE_PAGE - 1) * HUGE_PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
+    Ok(())
 }

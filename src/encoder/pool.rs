@@ -14,8 +14,10 @@ use std::time::{Duration, Instant};
 /// This many keep up with any GPU.
 const MOST_THREADS: usize = 16;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
-/// How long one idle thread stays awake. Waking it would cost an event loop more than tokenizing a short text.
+/// How long an idle thread stays awake. Waking it would cost an event loop more than tokenizing a short text.
 const LOOKOUT: Duration = Duration::from_micros(100);
+/// So that one is still awake while another works.
+const MOST_LOOKOUTS: usize = 2;
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -30,13 +32,13 @@ struct State {
     normal: VecDeque<Task>,
     background: VecDeque<Task>,
     threads: usize,
-    has_lookout: bool,
+    lookouts: usize,
 }
 
 static STATE: Mutex<State> =
-    Mutex::new(State { normal: VecDeque::new(), background: VecDeque::new(), threads: 0, has_lookout: false });
+    Mutex::new(State { normal: VecDeque::new(), background: VecDeque::new(), threads: 0, lookouts: 0 });
 static TASK_ADDED: Condvar = Condvar::new();
-/// The lookout watches this, so that it need not take the lock.
+/// Lookouts watch this, so that they need not take the lock.
 static TASKS_EVER_ADDED: AtomicUsize = AtomicUsize::new(0);
 static THREAD_LIMIT: Lazy<usize> =
     Lazy::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS)));
@@ -44,7 +46,7 @@ static THREAD_LIMIT: Lazy<usize> =
 pub(super) fn run(urgency: Urgency, task: impl FnOnce() + Send + 'static) -> Result<()> {
     let task = Box::new(task);
     let mut state = STATE.lock();
-    let is_seen = state.has_lookout && state.normal.is_empty() && state.background.is_empty();
+    let is_seen = state.lookouts > state.normal.len() + state.background.len();
     if !is_seen && !TASK_ADDED.notify_one() && state.threads < *THREAD_LIMIT {
         match std::thread::Builder::new().name("cushare-text".into()).spawn(work) {
             Ok(_) => state.threads += 1,
@@ -96,14 +98,14 @@ impl Drop for Sleeper {
 
 fn look_out(state: &mut MutexGuard<State>) {
     let seen = TASKS_EVER_ADDED.load(Relaxed);
-    state.has_lookout = true;
+    state.lookouts += 1;
     MutexGuard::unlocked(state, || {
         let start = Instant::now();
         while TASKS_EVER_ADDED.load(Relaxed) == seen && start.elapsed() < LOOKOUT {
             std::thread::yield_now();
         }
     });
-    state.has_lookout = false;
+    state.lookouts -= 1;
 }
 
 fn work() {
@@ -117,7 +119,7 @@ fn work() {
                 }
             });
             has_just_worked = true;
-        } else if has_just_worked && !state.has_lookout {
+        } else if has_just_worked && state.lookouts < MOST_LOOKOUTS {
             look_out(&mut state);
             has_just_worked = false;
         } else {

@@ -73,4 +73,8 @@ impl Packable for Job {
         load.requests += self.request.slots();
         Fit::Added
     }
+
+    fn is_half_full(load: &Load) -> bool {
+        2 * load.extent.rows >= load.extent.capacity.rows
+    }
 }

@@ -13,7 +13,8 @@
 //! back for as long as a burst of tasks goes on. With the GPU idle nothing waits, so a lone request loses nothing.
 //!
 //! Note [Long lists]: the later parts of a long list wait in a line of their own. A pack begins with the oldest job of
-//! either line, so the list always moves, and takes other callers' jobs before more of the list's.
+//! either line, so the list always moves, and takes other callers' jobs before more of the list's. For a while after
+//! another caller has come, the list fills packs only half way, which halves that caller's next wait and costs little.
 //!
 //! Joining, leaving and cancelling cost O(1). This file knows nothing of CUDA, and tests/models.rs runs it under
 //! shuttle. No waker is called, and no job or lane dropped, under its lock.
@@ -31,6 +32,8 @@ use std::time::{Duration, Instant};
 pub(crate) const OFFER_PATIENCE: Duration = Duration::from_millis(50);
 /// How many waiters that do not fit a pack are passed over before it goes as it is.
 const MAX_PASSED_OVER: usize = 64;
+/// See Note [Long lists].
+pub(crate) const HALF_PACKS_AFTER_A_CALLER: usize = 32;
 
 pub(crate) trait Numbered {
     fn index(&self) -> usize;
@@ -50,6 +53,7 @@ pub(crate) trait Packable {
     /// The load of a pack that has only this job.
     fn load(&self) -> Self::Load;
     fn add_to(&self, load: &mut Self::Load) -> Fit;
+    fn is_half_full(load: &Self::Load) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -170,6 +174,7 @@ struct State<L, J> {
     line: Line<J>,
     /// See Note [Long lists].
     background: Line<J>,
+    half_packs_left: usize,
     offers: Vec<Offer<L>>,
     absent: FxHashSet<Ticket>,
     lapses_in_a_row: u32,
@@ -204,6 +209,7 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
             front: Line::default(),
             line: Line::default(),
             background: Line::default(),
+            half_packs_left: 0,
             offers: Vec::new(),
             absent: FxHashSet::default(),
             lapses_in_a_row: 0,
@@ -313,6 +319,9 @@ impl<L: Numbered, J: Packable> Queue<L, J> {
                 let line = if admission == Admission::Background { &mut state.background } else { &mut state.line };
                 line.insert(ticket, Waiter::Job(job));
                 tickets.push(ticket);
+            }
+            if admission.is_first() && !state.background.is_empty() {
+                state.half_packs_left = HALF_PACKS_AFTER_A_CALLER;
             }
             let was_in_burst = state.in_burst;
             state.in_burst = match start {
@@ -537,6 +546,9 @@ impl<L: Numbered, J: Packable> State<L, J> {
         let mut chosen = Vec::new();
         let mut passed_over = 0;
         for (&ticket, waiter) in self.line.iter().chain(&self.background) {
+            if ticket.admission == Admission::Background && self.half_packs_left > 0 && J::is_half_full(&load) {
+                break;
+            }
             let fit = match waiter {
                 Waiter::Job(job) => job.add_to(&mut load),
                 Waiter::Caller { .. } => Fit::Misfit,
@@ -547,6 +559,7 @@ impl<L: Numbered, J: Packable> State<L, J> {
                 Fit::Misfit | Fit::Full => break,
             }
         }
+        self.half_packs_left = self.half_packs_left.saturating_sub(1);
         let mut jobs = Vec::with_capacity(1 + chosen.len());
         jobs.push(oldest);
         for ticket in chosen {

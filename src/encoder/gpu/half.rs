@@ -132,7 +132,7 @@ impl HalfLayers {
     pub(super) fn list(&self, program: &mut Program, tables: &Tables) -> Result<Pool> {
         let scratch = program.scratch;
         let (x, wide) = (scratch.x, scratch.wide);
-        tables.embed(program, if self.projection.is_some() { wide } else { x }, tiling::attention_tile_queries());
+        tables.embed(program, if self.projection.is_some() { wide } else { x }, tiling::TILE_QUERIES);
         if let Some(projection) = self.projection {
             multiply(program, Ending::Plain, Product { input: wide, output: x, ..projection })?;
         }

@@ -112,7 +112,7 @@ impl GpuNetwork {
     /// Has the driver load every kernel that a pack can need, since doing so while serving would stall other streams.
     fn load_kernels(&self, stream: &StreamRef, limits: PackLimits) -> Result<()> {
         let _active = stream.core.activate()?;
-        for rows in (4..usize::BITS - 2).flat_map(|power| [2 << power >> 1, 3 << power >> 1]) {
+        for rows in (3..).flat_map(|power| [2 << power, 3 << power]) {
             let pack = Pack { rows: limits.rows.min(rows), slots: 1, ..Pack::default() };
             for launch in self.list(0, pack)?.launches {
                 self.kernels.function(&launch)?;

@@ -6,6 +6,7 @@ use super::pack::Program;
 use crate::driver::hopper::TensorMap;
 use crate::error::Result;
 
+pub(super) const TILE_QUERIES: usize = 64;
 const RING_BARRIER_BYTES: usize = 128;
 
 /// How a product finishes its sums, as its kernel's name says.
@@ -98,19 +99,22 @@ impl Tiling {
     }
 }
 
-pub(super) fn attention_tile_queries() -> usize {
-    64
-}
-
 pub(super) fn attention(program: &Program, attention: Attention) -> Launch {
     let width = attention.head_width as usize;
     let key_width = if width == 32 { width } else { width + 32 };
-    let shared_bytes = (2 * (key_width + width + 8) + width) * 64 * 2;
-    let biased = if attention.distance_bias == 0 { "" } else { "_biased" };
-    let (heads, tiles) = (attention.heads as usize, program.most_tiles(attention_tile_queries()));
-    let blocks_together = if width == 32 { 5 } else { 4 } - usize::from(attention.distance_bias != 0);
-    let grid = [heads, tiles.min((3 * blocks_together * program.kernels.multiprocessors).div_ceil(heads))];
-    Launch::new(format!("attention_{width}{biased}"), grid, 128, attention).with_shared_bytes(shared_bytes)
+    // Two passes of keys and values, and one tile of queries.
+    let shared_bytes = (2 * (key_width + width + 8) + width) * 64 * size_of::<u16>();
+    // Narrow heads gain from three rounds of blocks, which even out the texts. Wide ones lose more of the cache by it.
+    let (suffix, blocks_for_multiprocessor) = match (width, attention.distance_bias != 0) {
+        (32, false) => ("", 3 * 6),
+        (32, true) => ("_biased", 3 * 4),
+        (_, false) => ("", 4),
+        (_, true) => ("_biased", 3),
+    };
+    let heads = attention.heads as usize;
+    let blocks_for_head = (blocks_for_multiprocessor * program.kernels.multiprocessors / heads).max(1);
+    let grid = [heads, program.most_tiles(TILE_QUERIES).min(blocks_for_head)];
+    Launch::new(format!("attention_{width}{suffix}"), grid, 128, attention).with_shared_bytes(shared_bytes)
 }
 
 /// Whether a pack has enough rows for the fused kernel, which takes as long for one block as for a full GPU.

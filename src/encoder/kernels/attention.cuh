@@ -1,8 +1,8 @@
 // Attention in half precision, for texts that lie end to end.
 //
-// A block has one head, and takes one tile at a time, and each of its warps `SLABS` slabs of 16 queries. The text's
-// keys and values pass through shared memory 64 at a time, under a running softmax. The last pass covers only as many
-// sixteens as the text has left, so a short text wastes little.
+// A block has one head, and takes one tile of 64 queries at a time, 16 for each warp. The text's keys and values pass
+// through shared memory 64 at a time, under a running softmax. The last pass covers only as many sixteens as the text
+// has left, so a short text wastes little.
 //
 // The loader stores each 32 columns of the values in the order of Note [Fragments], so the output is in plain order.
 #pragma once
@@ -11,7 +11,7 @@
 #include "mma.cuh"
 
 constexpr float LOG2_E = 1.44269504f;
-constexpr int KEYS_IN_PASS = 64;
+constexpr int ATTENTION_WARPS = 4, KEYS_IN_PASS = 64;
 
 INLINE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -25,31 +25,28 @@ struct KeysAndValues {
   Stored values[KEYS_IN_PASS][WIDTH + 8];
 };
 
-// A warp's queries, and what it has added up for them.
-template <int WIDTH, int SLABS, bool HAS_BIAS>
+// A warp's 16 queries, and what it has added up for them.
+template <int WIDTH, bool HAS_BIAS>
 struct Queries {
-  uint4 queries[SLABS][WIDTH / 16];
-  float highest[SLABS][2];
-  float sums[SLABS][WIDTH / 2];
-  // The sum of each row's weights, as the product with a column of ones.
-  float totals[SLABS][4];
-  int upper_query;
+  // Where each lane keeps the queries that it has fetched ahead, which no other lane reads.
+  using Fetched = uint4[2][WIDTH / 32][32];
 
-  // Where a lane keeps the queries that it has fetched ahead, which no other lane reads.
-  using Fetched = uint4[SLABS][2][WIDTH / 32][32];
+  uint4 queries[WIDTH / 16];
+  float highest[2] = {NEGATIVE_INFINITY, NEGATIVE_INFINITY};
+  float sums[WIDTH / 2] = {};
+  // The sum of each row's weights, as the product with a column of ones.
+  float totals[4] = {};
+  int upper_query;
 
   // A lane reads eight neighbours of each key, so it takes the same eight of each query.
   static INLINE void start_fetching(Fetched& fetched, const Stored* text, int stride, int first_query, int length) {
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
+    for (int half = 0; half < 2; ++half) {
+      const int query = first_query + 8 * half + fragment_row();
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int query = first_query + 16 * slab + 8 * half + fragment_row();
-#pragma unroll
-        for (int group = 0; group < WIDTH / 32; ++group) {
-          const Stored* from = text + query * stride + 32 * group + fragment_column();
-          start_copy(shared_address(&fetched[slab][half][group][lane_index()]), from, query < length);
-        }
+      for (int group = 0; group < WIDTH / 32; ++group) {
+        const Stored* from = text + query * stride + 32 * group + fragment_column();
+        start_copy(shared_address(&fetched[half][group][lane_index()]), from, query < length);
       }
     }
   }
@@ -57,40 +54,31 @@ struct Queries {
   INLINE void begin(const Fetched& fetched, int first_query) {
     upper_query = first_query + fragment_row();
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
-#pragma unroll
-      for (int group = 0; group < WIDTH / 32; ++group) {
-        // Read singly, they land in the registers that the products need.
-        const volatile uint4 &upper = fetched[slab][0][group][lane_index()],
-                             &lower = fetched[slab][1][group][lane_index()];
-        queries[slab][2 * group] = {upper.x, lower.x, upper.y, lower.y};
-        queries[slab][2 * group + 1] = {upper.z, lower.z, upper.w, lower.w};
-      }
-      highest[slab][0] = highest[slab][1] = NEGATIVE_INFINITY;
-#pragma unroll
-      for (float& sum : sums[slab]) sum = 0.f;
-#pragma unroll
-      for (float& total : totals[slab]) total = 0.f;
+    for (int group = 0; group < WIDTH / 32; ++group) {
+      // Read singly, they land in the registers that the products need.
+      const volatile uint4 &upper = fetched[0][group][lane_index()], &lower = fetched[1][group][lane_index()];
+      queries[2 * group] = {upper.x, lower.x, upper.y, lower.y};
+      queries[2 * group + 1] = {upper.z, lower.z, upper.w, lower.w};
     }
   }
 
-  // Turns one slab's scores into weights, and fades what it has so far to match them.
+  // Turns scores into weights, and fades what has been added up so far to match them.
   template <int KEYS>
-  INLINE void weigh(int slab, float (&scores)[KEYS / 2], float scale) {
+  INLINE void weigh(float (&scores)[KEYS / 2], float scale) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float top = highest[slab][half];
+      float top = highest[half];
 #pragma unroll
       for (int index = 2 * half; index < KEYS / 2; index += 4)
         top = fmaxf(top, fmaxf(scores[index], scores[index + 1]));
       top = max_across<4>(top);
-      const float fade = fast_exp2((highest[slab][half] - top) * scale), shift = -top * scale;
-      highest[slab][half] = top;
-      totals[slab][2 * half] *= fade;
+      const float fade = fast_exp2((highest[half] - top) * scale), shift = -top * scale;
+      highest[half] = top;
+      totals[2 * half] *= fade;
 #pragma unroll
       for (int index = 2 * half; index < WIDTH / 2; index += 4) {
-        sums[slab][index] *= fade;
-        sums[slab][index + 1] *= fade;
+        sums[index] *= fade;
+        sums[index + 1] *= fade;
       }
 #pragma unroll
       for (int index = 2 * half; index < KEYS / 2; index += 4) {
@@ -105,80 +93,61 @@ struct Queries {
   INLINE void attend(const Attention& attention, const KeysAndValues<WIDTH>& pass, int head, int first_key,
                      int length) {
     const int lane = lane_index();
-    float scores[SLABS][KEYS / 2] = {};
+    float scores[KEYS / 2] = {};
 #pragma unroll
     for (int key = 0; key < KEYS; key += 8) {
 #pragma unroll
       for (int group = 0; group < WIDTH / 32; ++group) {
         const uint4 keys = load_packed(&pass.keys[key + fragment_row()][32 * group + fragment_column()]);
-#pragma unroll
-        for (int slab = 0; slab < SLABS; ++slab) {
-          mma(scores[slab] + key / 2, queries[slab][2 * group], keys.x, keys.y);
-          mma(scores[slab] + key / 2, queries[slab][2 * group + 1], keys.z, keys.w);
-        }
+        mma(scores + key / 2, queries[2 * group], keys.x, keys.y);
+        mma(scores + key / 2, queries[2 * group + 1], keys.z, keys.w);
       }
     }
 
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
-#pragma unroll
-      for (int index = 0; index < KEYS / 2; ++index) {
-        const int key = first_key + 2 * (lane % 4) + index / 4 * 8 + index % 2;
-        if (HAS_BIAS) {
-          const int query = upper_query + 16 * slab + index / 2 % 2 * 8;
-          scores[slab][index] = scores[slab][index] * attention.scale + bias_at_distance(attention, head, key - query);
-        }
-        if (index >= KEYS / 2 - 8 && key >= length) scores[slab][index] = NEGATIVE_INFINITY;
-      }
-      weigh<KEYS>(slab, scores[slab], HAS_BIAS ? LOG2_E : LOG2_E * attention.scale);
+    for (int index = 0; index < KEYS / 2; ++index) {
+      const int key = first_key + 2 * (lane % 4) + index / 4 * 8 + index % 2, query = upper_query + index / 2 % 2 * 8;
+      if (HAS_BIAS) scores[index] = scores[index] * attention.scale + bias_at_distance(attention, head, key - query);
+      if (index >= KEYS / 2 - 8 && key >= length) scores[index] = NEGATIVE_INFINITY;
     }
+    weigh<KEYS>(scores, HAS_BIAS ? LOG2_E : LOG2_E * attention.scale);
 
     const u32 ones = narrow(1.f, 1.f);
 #pragma unroll
     for (int key = 0; key < KEYS; key += 16) {
-      uint4 weights[SLABS];
-#pragma unroll
-      for (int slab = 0; slab < SLABS; ++slab) {
-        weights[slab] = as_left_side(scores[slab] + key / 2);
-        mma(totals[slab], weights[slab], ones, ones);
-      }
+      const uint4 weights = as_left_side(scores + key / 2);
+      mma(totals, weights, ones, ones);
 #pragma unroll
       for (int column = 0; column < WIDTH; column += 16) {
         const uint4 values =
             load_matrices_transposed(shared_address(&pass.values[key + lane % 16][column + lane / 16 * 8]));
-#pragma unroll
-        for (int slab = 0; slab < SLABS; ++slab) {
-          mma(sums[slab] + column / 2, weights[slab], values.x, values.y);
-          mma(sums[slab] + column / 2 + 4, weights[slab], values.z, values.w);
-        }
+        mma(sums + column / 2, weights, values.x, values.y);
+        mma(sums + column / 2 + 4, weights, values.z, values.w);
       }
     }
   }
 
   INLINE void store(Stored* text, int stride, int length) const {
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
+    for (int half = 0; half < 2; ++half) {
+      const int query = upper_query + 8 * half;
+      if (query >= length) continue;
+      const float share = fast_reciprocal(totals[2 * half]);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int query = upper_query + 16 * slab + 8 * half;
-        if (query >= length) continue;
-        const float share = fast_reciprocal(totals[slab][2 * half]);
+      for (int group = 0; group < WIDTH / 32; ++group) {
+        Eight x = eight_of(sums + 16 * group, half);
 #pragma unroll
-        for (int group = 0; group < WIDTH / 32; ++group) {
-          Eight x = eight_of(sums[slab] + 16 * group, half);
-#pragma unroll
-          for (int index = 0; index < 8; ++index) x[index] *= share;
-          store_packed(text + query * stride + 32 * group + fragment_column(), narrow(x));
-        }
+        for (int index = 0; index < 8; ++index) x[index] *= share;
+        store_packed(text + query * stride + 32 * group + fragment_column(), narrow(x));
       }
     }
   }
 };
 
 // One thread's part in copying a head's keys and values to shared memory.
-template <int WIDTH, int WARPS>
+template <int WIDTH>
 struct Fetcher {
-  static constexpr int CHUNKS = WIDTH / 8, KEYS_AT_ONCE = 32 * WARPS / CHUNKS;
+  static constexpr int CHUNKS = WIDTH / 8, KEYS_AT_ONCE = 32 * ATTENTION_WARPS / CHUNKS;
   using Pass = KeysAndValues<WIDTH>;
   const Stored* keys;
   u32 to_keys, to_values;
@@ -211,9 +180,9 @@ INLINE Tile tile_at(const Attention& attention, int index, int tiles) {
   return {tile.x, index < tiles ? tile.y : 0, tile.z};
 }
 
-template <int WIDTH, int WARPS, int SLABS, bool HAS_BIAS>
+template <int WIDTH, bool HAS_BIAS>
 INLINE void attend_to_tiles(const Attention& attention) {
-  using Own = Queries<WIDTH, SLABS, HAS_BIAS>;
+  using Own = Queries<WIDTH, HAS_BIAS>;
   extern __shared__ uint4 shared[];
   const int head = blockIdx.x, all_heads = attention.heads * WIDTH, tiles = attention.counts->tiles,
             warp = warp_index();
@@ -221,11 +190,11 @@ INLINE void attend_to_tiles(const Attention& attention) {
   auto* passes = reinterpret_cast<KeysAndValues<WIDTH>*>(shared);
   auto& fetched_queries = reinterpret_cast<typename Own::Fetched*>(passes + 2)[warp];
   const Stored* queries = attention.input + head * WIDTH;
-  const Fetcher<WIDTH, WARPS> fetcher(queries, all_heads, passes);
+  const Fetcher<WIDTH> fetcher(queries, all_heads, passes);
 
   // A short text leaves some warps idle. Each warp has its own scheduler, so they must not always be the same ones.
   const auto own_first_query = [&](Tile tile) {
-    return tile.first_query + 16 * SLABS * (u32(warp + head + blockIdx.y) % WARPS);
+    return tile.first_query + 16 * (u32(warp + head + blockIdx.y) % ATTENTION_WARPS);
   };
   const auto fetch_start_of = [&](Tile tile, int pass) {
     const int first_query = own_first_query(tile);
@@ -275,16 +244,8 @@ INLINE void attend_to_tiles(const Attention& attention) {
   }
 }
 
-#define ATTENTION(name, WIDTH, WARPS, SLABS, BLOCKS, HAS_BIAS) \
-  KERNEL(32 * WARPS, BLOCKS) name(const Attention attention) { \
-    attend_to_tiles<WIDTH, WARPS, SLABS, HAS_BIAS>(attention); \
-  }
-
-ATTENTION(attention_32, 32, 4, 1, 5, false)
-ATTENTION(attention_64, 64, 4, 1, 4, false)
-ATTENTION(attention_32_biased, 32, 4, 1, 4, true)
-ATTENTION(attention_64_biased, 64, 4, 1, 3, true)
-#ifdef TUNE
-ATTENTION(attention_32_4_1_6, 32, 4, 1, 6, false)
-ATTENTION(attention_32_4_1_7, 32, 4, 1, 7, false)
-#endif
+// The second number is how many blocks share a multiprocessor.
+KERNEL(128, 6) attention_32(const Attention attention) { attend_to_tiles<32, false>(attention); }
+KERNEL(128, 4) attention_64(const Attention attention) { attend_to_tiles<64, false>(attention); }
+KERNEL(128, 4) attention_32_biased(const Attention attention) { attend_to_tiles<32, true>(attention); }
+KERNEL(128, 3) attention_64_biased(const Attention attention) { attend_to_tiles<64, true>(attention); }
