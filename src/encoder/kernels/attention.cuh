@@ -69,8 +69,9 @@ struct Queries {
     for (int half = 0; half < 2; ++half) {
       float top = highest[half];
 #pragma unroll
-      for (int index = 2 * half; index < KEYS / 2; index += 4)
+      for (int index = 2 * half; index < KEYS / 2; index += 4) {
         top = fmaxf(top, fmaxf(scores[index], scores[index + 1]));
+      }
       top = max_across<4>(top);
       const float fade = fast_exp2((highest[half] - top) * scale), shift = -top * scale;
       highest[half] = top;
@@ -107,8 +108,12 @@ struct Queries {
 #pragma unroll
     for (int index = 0; index < KEYS / 2; ++index) {
       const int key = first_key + 2 * (lane % 4) + index / 4 * 8 + index % 2, query = upper_query + index / 2 % 2 * 8;
-      if (HAS_BIAS) scores[index] = scores[index] * attention.scale + bias_at_distance(attention, head, key - query);
-      if (index >= KEYS / 2 - 8 && key >= length) scores[index] = NEGATIVE_INFINITY;
+      if (HAS_BIAS) {
+        scores[index] = scores[index] * attention.scale + bias_at_distance(attention, head, key - query);
+      }
+      if (index >= KEYS / 2 - 8 && key >= length) {
+        scores[index] = NEGATIVE_INFINITY;
+      }
     }
     weigh<KEYS>(scores, HAS_BIAS ? LOG2_E : LOG2_E * attention.scale);
 
@@ -131,13 +136,17 @@ struct Queries {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = upper_query + 8 * half;
-      if (query >= length) continue;
+      if (query >= length) {
+        continue;
+      }
       const float share = fast_reciprocal(totals[2 * half]);
 #pragma unroll
       for (int group = 0; group < WIDTH / 32; ++group) {
         Eight x = eight_of(sums + 16 * group, half);
 #pragma unroll
-        for (int index = 0; index < 8; ++index) x[index] *= share;
+        for (int index = 0; index < 8; ++index) {
+          x[index] *= share;
+        }
         store_packed(text + query * stride + 32 * group + fragment_column(), narrow(x));
       }
     }
@@ -166,7 +175,9 @@ struct Fetcher {
     const Stored* from = keys + u64(first_row) * u32(3 * all_heads);
 #pragma unroll
     for (int key = 0; key < KEYS_IN_PASS; key += KEYS_AT_ONCE, from += KEYS_AT_ONCE * 3 * all_heads) {
-      if (key / 16 * 16 >= keys_left) break;
+      if (key / 16 * 16 >= keys_left) {
+        break;
+      }
       const bool exists = key + line < keys_left;
       start_copy(to_keys + pass * sizeof(Pass) + key * sizeof(Pass::keys[0]), from, exists);
       start_copy(to_values + pass * sizeof(Pass) + key * sizeof(Pass::values[0]), from + all_heads, exists);
@@ -186,7 +197,9 @@ INLINE void attend_to_tiles(const Attention& attention) {
   extern __shared__ uint4 shared[];
   const int head = blockIdx.x, all_heads = attention.heads * WIDTH, tiles = attention.counts->tiles,
             warp = warp_index();
-  if (blockIdx.y >= tiles) return;
+  if (blockIdx.y >= tiles) {
+    return;
+  }
   auto* passes = reinterpret_cast<KeysAndValues<WIDTH>*>(shared);
   auto& fetched_queries = reinterpret_cast<typename Own::Fetched*>(passes + 2)[warp];
   const Stored* queries = attention.input + head * WIDTH;
@@ -199,8 +212,9 @@ INLINE void attend_to_tiles(const Attention& attention) {
   const auto fetch_start_of = [&](Tile tile, int pass) {
     const int first_query = own_first_query(tile);
     const Stored* text = queries + u64(tile.text_start) * u32(3 * all_heads);
-    if (first_query < tile.text_length)
+    if (first_query < tile.text_length) {
       Own::start_fetching(fetched_queries, text, 3 * all_heads, first_query, tile.text_length);
+    }
     fetcher.start(pass, tile.text_start, tile.text_length);
   };
 
@@ -214,7 +228,9 @@ INLINE void attend_to_tiles(const Attention& attention) {
     const bool has_queries = first_query < length;
     Own own;
     wait_for_all_copies();
-    if (has_queries) own.begin(fetched_queries, first_query);
+    if (has_queries) {
+      own.begin(fetched_queries, first_query);
+    }
 
     // Each pass starts the copy for the next, which may be the first of the next tile.
     for (int key = 0; key < length; key += KEYS_IN_PASS, pass ^= 1) {
@@ -226,7 +242,9 @@ INLINE void attend_to_tiles(const Attention& attention) {
       } else {
         fetch_start_of(next, pass ^ 1);
       }
-      if (!has_queries) continue;
+      if (!has_queries) {
+        continue;
+      }
       if (keys_left > 48) {
         own.attend<64>(attention, passes[pass], head, key, length);
       } else if (keys_left > 32) {
@@ -237,8 +255,9 @@ INLINE void attend_to_tiles(const Attention& attention) {
         own.attend<16>(attention, passes[pass], head, key, length);
       }
     }
-    if (has_queries)
+    if (has_queries) {
       own.store(attention.output + u64(tile.text_start) * u32(all_heads) + head * WIDTH, all_heads, length);
+    }
     tile = next;
     next = after_next;
   }

@@ -54,7 +54,9 @@ INLINE int divide_up(int count, int divisor) { return (count + divisor - 1) / di
 template <int LANES>
 INLINE float sum_across(float value) {
 #pragma unroll
-  for (int distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
+  for (int distance = LANES / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(ALL_LANES, value, distance);
+  }
   return value;
 }
 

@@ -43,14 +43,22 @@ INLINE void list_tiles(const Embed& embed) {
   __shared__ int texts;
   const auto class_of = [](int length) { return CLASSES - 1 - min((length - 1) / 16, CLASSES - 1); };
 
-  if (threadIdx.x < CLASSES) next_in_class[threadIdx.x] = 0;
-  if (threadIdx.x == 0) texts = 0;
-  for (int slot = threadIdx.x; slot <= embed.slots; slot += blockDim.x) embed.offsets[slot] = embed.host_offsets[slot];
+  if (threadIdx.x < CLASSES) {
+    next_in_class[threadIdx.x] = 0;
+  }
+  if (threadIdx.x == 0) {
+    texts = 0;
+  }
+  for (int slot = threadIdx.x; slot <= embed.slots; slot += blockDim.x) {
+    embed.offsets[slot] = embed.host_offsets[slot];
+  }
   __syncthreads();
 
   for (int slot = threadIdx.x; slot < embed.slots; slot += blockDim.x) {
     const int length = embed.offsets[slot + 1] - embed.offsets[slot];
-    if (length == 0) continue;
+    if (length == 0) {
+      continue;
+    }
     atomicAdd(&texts, 1);
     atomicAdd(&next_in_class[class_of(length)], divide_up(length, embed.tile_queries));
   }
@@ -71,7 +79,9 @@ INLINE void list_tiles(const Embed& embed) {
   for (int slot = threadIdx.x; slot < texts; slot += blockDim.x) {
     const int start = embed.offsets[slot], length = embed.offsets[slot + 1] - start;
     int place = atomicAdd(&next_in_class[class_of(length)], divide_up(length, embed.tile_queries));
-    for (int query = 0; query < length; query += embed.tile_queries) embed.tiles[place++] = {start, length, query};
+    for (int query = 0; query < length; query += embed.tile_queries) {
+      embed.tiles[place++] = {start, length, query};
+    }
   }
 }
 
@@ -81,7 +91,9 @@ INLINE Eight sum_of_tables(const Embed& embed, Token token, int column) {
   const Eight position = load_eight(embed.positions + token.position * embed.width + column, count);
   const Eight kind = embed.kinds ? load_eight(embed.kinds + token.kind * embed.width + column, count) : Eight{};
 #pragma unroll
-  for (int index = 0; index < 8; ++index) sum[index] = sum[index] + kind[index] + position[index];
+  for (int index = 0; index < 8; ++index) {
+    sum[index] = sum[index] + kind[index] + position[index];
+  }
   return sum;
 }
 
@@ -92,7 +104,9 @@ INLINE void embed_row(const Embed& embed, Token token, int row) {
   for (int column = 8 * lane_index(); column < embed.width; column += 256) {
     const Eight x = sum_of_tables(embed, token, column);
 #pragma unroll
-    for (int index = 0; index < 8; ++index) sum += x[index];
+    for (int index = 0; index < 8; ++index) {
+      sum += x[index];
+    }
   }
   const float mean = sum_across<32>(sum) / embed.width;
 
@@ -101,7 +115,9 @@ INLINE void embed_row(const Embed& embed, Token token, int row) {
     const Eight x = sum_of_tables(embed, token, column);
 #pragma unroll
     for (int index = 0; index < 8; ++index) {
-      if (column + index < embed.width) squares += (x[index] - mean) * (x[index] - mean);
+      if (column + index < embed.width) {
+        squares += (x[index] - mean) * (x[index] - mean);
+      }
     }
   }
   const float scale = rsqrtf(sum_across<32>(squares) / embed.width + embed.epsilon);
@@ -120,7 +136,9 @@ INLINE void embed_row(const Embed& embed, Token token, int row) {
 }
 
 KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
-  if (blockIdx.x == 0) return list_tiles(embed);
+  if (blockIdx.x == 0) {
+    return list_tiles(embed);
+  }
 
   // One read across the bus serves the whole block.
   __shared__ Token tokens[EMBED_MOST_ROWS];
@@ -131,5 +149,7 @@ KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
     embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
   }
   __syncthreads();
-  for (int row = threadIdx.x / 32; row < rows; row += EMBED_WARPS) embed_row(embed, tokens[row], first_row + row);
+  for (int row = threadIdx.x / 32; row < rows; row += EMBED_WARPS) {
+    embed_row(embed, tokens[row], first_row + row);
+  }
 }

@@ -73,14 +73,18 @@ struct Sums {
       rows[index] = row(index);
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
-        if (ENDING == Ending::RESIDUAL) residual[group][index] = load_packed(place(index, group));
+        if (ENDING == Ending::RESIDUAL) {
+          residual[group][index] = load_packed(place(index, group));
+        }
       }
     }
     Eight biases[GROUPS], weights[GROUPS];
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       biases[group] = load_terms(product.bias + column(group));
-      if (ENDING == Ending::RESIDUAL) weights[group] = load_terms(product.residual_weight + column(group));
+      if (ENDING == Ending::RESIDUAL) {
+        weights[group] = load_terms(product.residual_weight + column(group));
+      }
     }
     load_row_norms<4>(product.norm, rows, norms);
 
@@ -92,12 +96,16 @@ struct Sums {
         if (ENDING == Ending::RESIDUAL) {
           const Eight earlier = widen(residual[group][index]);
 #pragma unroll
-          for (int at = 0; at < 8; ++at) x[at] += norms[index](earlier[at]) * weights[group][at];
+          for (int at = 0; at < 8; ++at) {
+            x[at] += norms[index](earlier[at]) * weights[group][at];
+          }
         } else {
           // The finished sum is multiplied by the scale.
           const float deviation = fast_reciprocal(norms[index].scale);
 #pragma unroll
-          for (int at = 0; at < 8; ++at) x[at] *= deviation;
+          for (int at = 0; at < 8; ++at) {
+            x[at] *= deviation;
+          }
         }
         set_eight(values[index / 2] + 16 * group, index % 2, x);
       }
@@ -115,15 +123,20 @@ struct Sums {
         for (int at = 0; at < 8; ++at) {
           sum += x[at];
           squares += x[at] * x[at];
-          if (ENDING != Ending::RESIDUAL) x[at] *= norms[index].scale;
-          if (ENDING == Ending::ACTIVATION) x[at] = product.activation(x[at]);
+          if (ENDING != Ending::RESIDUAL) {
+            x[at] *= norms[index].scale;
+          }
+          if (ENDING == Ending::ACTIVATION) {
+            x[at] = product.activation(x[at]);
+          }
         }
         store_packed(place(index, group), narrow(x));
       }
       if (ENDING == Ending::RESIDUAL) {
         const float2 sums = {sum_across<4>(sum), sum_across<4>(squares)};
-        if (lane_index() % 4 == 0)
+        if (lane_index() % 4 == 0) {
           product.new_sums[row(index) * (product.outputs / COLUMNS) + first_column / COLUMNS] = sums;
+        }
       }
     }
   }

@@ -12,7 +12,9 @@ KERNEL(256) attention(const Attention attention) {
   for (int item = blockIdx.x; item < attention.counts->tiles * attention.heads; item += gridDim.x) {
     const Tile tile = attention.tiles[item / attention.heads];
     const int head = item % attention.heads, query = tile.first_query + threadIdx.x / 32 % TILE_QUERIES;
-    if (query >= tile.text_length) continue;
+    if (query >= tile.text_length) {
+      continue;
+    }
     const float* text = attention.input + u64(tile.text_start) * 3 * width + head * attention.head_width;
     const float* own = text + query * 3 * width;
 
@@ -26,23 +28,31 @@ KERNEL(256) attention(const Attention attention) {
           score += own[column] * text[key * 3 * width + width + column];
         }
         score *= attention.scale;
-        if (attention.distance_bias) score += bias_at_distance(attention, head, key - query);
+        if (attention.distance_bias) {
+          score += bias_at_distance(attention, head, key - query);
+        }
       }
       const float new_highest = fmaxf(highest, max_across<32>(score));
       const float fade = expf(highest - new_highest), weight = expf(score - new_highest);
       highest = new_highest;
       total = total * fade + sum_across<32>(weight);
 #pragma unroll
-      for (float& sum : sums) sum *= fade;
+      for (float& sum : sums) {
+        sum *= fade;
+      }
 
       for (int index = 0; index < min(32, tile.text_length - first_key); ++index) {
         const float its_weight = __shfl_sync(ALL_LANES, weight, index);
         const float* value = text + (first_key + index) * 3 * width + 2 * width;
 #pragma unroll
         for (int part = 0; part < MOST_COLUMNS; ++part) {
-          if (32 * part >= attention.head_width) break;
+          if (32 * part >= attention.head_width) {
+            break;
+          }
           const int column = 32 * part + lane_index();
-          if (column < attention.head_width) sums[part] += its_weight * value[column];
+          if (column < attention.head_width) {
+            sums[part] += its_weight * value[column];
+          }
         }
       }
     }
@@ -51,7 +61,9 @@ KERNEL(256) attention(const Attention attention) {
 #pragma unroll
     for (int part = 0; part < MOST_COLUMNS; ++part) {
       const int column = 32 * part + lane_index();
-      if (column < attention.head_width) output[column] = sums[part] / total;
+      if (column < attention.head_width) {
+        output[column] = sums[part] / total;
+      }
     }
   }
 }

@@ -47,7 +47,9 @@ KERNEL(256) dense(const Dense dense) {
   __shared__ float inputs[SIDE][DEPTH + 1], weights[SIDE][DEPTH + 1];
   wait_for_earlier_kernels();
   const int rows = *dense.rows, first_row = blockIdx.x * SIDE, first_column = blockIdx.y * SIDE;
-  if (first_row >= rows) return;
+  if (first_row >= rows) {
+    return;
+  }
   const int own_row = threadIdx.x / 16, own_column = threadIdx.x % 16;
 
   float sums[4][4] = {};
@@ -67,8 +69,9 @@ KERNEL(256) dense(const Dense dense) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
 #pragma unroll
-          for (int j = 0; j < 4; ++j)
+          for (int j = 0; j < 4; ++j) {
             sums[i][j] += inputs[own_row + 16 * i][depth] * weights[own_column + 16 * j][depth];
+          }
         }
       }
     }
@@ -80,7 +83,9 @@ KERNEL(256) dense(const Dense dense) {
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       const int row = first_row + own_row + 16 * i, column = first_column + own_column + 16 * j;
-      if (row >= rows || column >= dense.outputs) continue;
+      if (row >= rows || column >= dense.outputs) {
+        continue;
+      }
       const u64 place = u64(row) * dense.outputs + column;
       const float value = activate(sums[i][j] + dense.bias[column], dense.activation);
       dense.output[place] = dense.residual ? value + dense.residual[place] : value;
@@ -103,13 +108,17 @@ struct Norm {
 KERNEL(128) norm_rows(const Norm norm) {
   wait_for_earlier_kernels();
   const int row = blockIdx.x * 4 + threadIdx.x / 32;
-  if (row >= *norm.rows) return;
+  if (row >= *norm.rows) {
+    return;
+  }
   const float* input = norm.input + u64(row) * norm.width;
   float* output = norm.output + u64(row) * norm.width;
 
   float mean = 0.f;
   if (norm.weight) {
-    for (int column = lane_index(); column < norm.width; column += 32) mean += input[column];
+    for (int column = lane_index(); column < norm.width; column += 32) {
+      mean += input[column];
+    }
     mean = sum_across<32>(mean) / norm.width;
   }
   float squares = 0.f;

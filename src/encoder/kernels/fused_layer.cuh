@@ -92,7 +92,9 @@ INLINE void fetch_rows(const FusedLayer& layer, Memory memory) {
 INLINE void fetch_weights(const FusedLayer& layer, Memory memory, int turn, int half) {
   constexpr int OUTPUT_TURNS = BOXES, NEXT_ATTENTION_TURNS = 3 * BOXES;
   const int feed_forward_turn = turn - OUTPUT_TURNS, next_attention_turn = feed_forward_turn - layer.inner_width / 32;
-  if (next_attention_turn >= (layer.next_attention_input ? NEXT_ATTENTION_TURNS : 0)) return;
+  if (next_attention_turn >= (layer.next_attention_input ? NEXT_ATTENTION_TURNS : 0)) {
+    return;
+  }
 
   const auto ring = memory.ring();
   const u32 use = 2 * turn + half, to = ring.stage(use);
@@ -108,8 +110,9 @@ INLINE void fetch_weights(const FusedLayer& layer, Memory memory, int turn, int 
     start_box_copy(to, layer.down, 192 * half, inner, filled);
   } else {
 #pragma unroll
-    for (int box = 0; box < 3; ++box)
+    for (int box = 0; box < 3; ++box) {
       start_box_copy(to + box * BOX_BYTES, layer.up, inner, 192 * half + 64 * box, filled);
+    }
   }
 }
 
@@ -153,7 +156,9 @@ struct Group {
     pass_turn_from(group);
     wait_for_products<1>();
     ring.release(2 * turn);
-    if (warp >= 6 && is_elected()) fetch_weights(layer, memory, turn + 2, warp - 6);
+    if (warp >= 6 && is_elected()) {
+      fetch_weights(layer, memory, turn + 2, warp - 6);
+    }
     wait_for_products<0>();
     ring.release(2 * turn + 1);
     ++turn;
@@ -182,7 +187,9 @@ struct Group {
         const Eight residual = widen(load_shared(left_side_at(half, column)));
         Eight own = eight_of(sums_at(column), half);
 #pragma unroll
-        for (int index = 0; index < 8; ++index) own[index] += residual[index] * factors[index];
+        for (int index = 0; index < 8; ++index) {
+          own[index] += residual[index] * factors[index];
+        }
         set_eight(sums_at(column), half, own);
       }
     }
@@ -195,8 +202,9 @@ struct Group {
 
   INLINE void project_attended() {
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32)
+    for (int column = 0; column < WIDTH; column += 32) {
       start_sums(column, load_terms(layer.output_bias + column + fragment_column()));
+    }
     pin(x[0]);
     pin(x[1]);
     memory.rows_filled(group).wait(0);
@@ -243,12 +251,16 @@ struct Group {
       for (int half = 0; half < 2; ++half) {
         Eight normed = eight_of(sums_at(column), half);
 #pragma unroll
-        for (int index = 0; index < 8; ++index) normed[index] = norms[half](normed[index]);
+        for (int index = 0; index < 8; ++index) {
+          normed[index] = norms[half](normed[index]);
+        }
         const u32 to = left_side_at(half, column);
         const uint4 packed = narrow(normed);
         asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(packed.x), "r"(packed.y), "r"(packed.z),
                      "r"(packed.w));
-        if (IS_RESULT) store_packed(residual_at(half, column), packed);
+        if (IS_RESULT) {
+          store_packed(residual_at(half, column), packed);
+        }
       }
     }
     // The tensor cores read shared memory by another path than these stores took.
@@ -260,8 +272,9 @@ struct Group {
 
   INLINE void add_feed_forward() {
 #pragma unroll
-    for (int column = 0; column < WIDTH; column += 32)
+    for (int column = 0; column < WIDTH; column += 32) {
       start_sums(column, load_shared_terms(memory.down_bias() + 4 * (column + fragment_column())));
+    }
     add_left_side(memory.down_residual_weight());
     pin(x[0]);
     pin(x[1]);
@@ -291,7 +304,9 @@ struct Group {
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
 #pragma unroll
-        for (int index = 8 * step; index < 8 * step + 8; ++index) inner[index] = layer.activation(inner[index]);
+        for (int index = 8 * step; index < 8 * step + 8; ++index) {
+          inner[index] = layer.activation(inner[index]);
+        }
         activated[step] = as_left_side(inner + 8 * step);
         // Or the compiler would put the work off until the turn has begun.
         asm volatile(""
@@ -322,8 +337,9 @@ struct Group {
     for (int first = 0; first < 3 * WIDTH; first += 192) {
       Eight biases[PARTS];
 #pragma unroll
-      for (int part = 0; part < PARTS; ++part)
+      for (int part = 0; part < PARTS; ++part) {
         biases[part] = load_terms(layer.next_attention_bias + first + 32 * part + fragment_column());
+      }
 #pragma unroll
       for (int box = 0; box < BOXES; box += 2) {
         if (first > 0) {
@@ -343,31 +359,43 @@ struct Group {
         for (int half = 0; half < 2; ++half) {
           Eight values = eight_of(sums_at(32 * part), half);
 #pragma unroll
-          for (int index = 0; index < 8; ++index) values[index] += biases[part][index];
+          for (int index = 0; index < 8; ++index) {
+            values[index] += biases[part][index];
+          }
           finished[part][half] = narrow(values);
         }
       }
     }
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) store(3 * WIDTH - 192, part);
+    for (int part = 0; part < PARTS; ++part) {
+      store(3 * WIDTH - 192, part);
+    }
   }
 
   INLINE void run() {
-    if (group == 1) pass_turn_from(group);
+    if (group == 1) {
+      pass_turn_from(group);
+    }
     project_attended();
     normalize<false>(layer.attention_epsilon);
     add_feed_forward();
     normalize<true>(layer.output_epsilon);
-    if (layer.next_attention_input) project_for_next_attention();
+    if (layer.next_attention_input) {
+      project_for_next_attention();
+    }
     // This takes up the turn that the other group passed last.
-    if (group == 0) wait_for_turn(group);
+    if (group == 0) {
+      wait_for_turn(group);
+    }
   }
 };
 
 }  // namespace fused
 
 KERNEL(256, 1) fused_layer(const __grid_constant__ FusedLayer layer) {
-  if (128 * blockIdx.x >= layer.counts->rows) return;
+  if (128 * blockIdx.x >= layer.counts->rows) {
+    return;
+  }
   const int warp = warp_index();
   if (warp == 0 && is_elected()) {
     const fused::Memory memory;
@@ -375,10 +403,14 @@ KERNEL(256, 1) fused_layer(const __grid_constant__ FusedLayer layer) {
     memory.rows_filled(1).init(1);
     memory.terms_filled().init(1);
     memory.ring().init(8);
-    for (int half = 0; half < 2; ++half) fused::fetch_weights(layer, memory, 0, half);
+    for (int half = 0; half < 2; ++half) {
+      fused::fetch_weights(layer, memory, 0, half);
+    }
     wait_for_earlier_kernels();
     fused::fetch_rows(layer, memory);
-    for (int half = 0; half < 2; ++half) fused::fetch_weights(layer, memory, 1, half);
+    for (int half = 0; half < 2; ++half) {
+      fused::fetch_weights(layer, memory, 1, half);
+    }
     fused::fetch_terms(layer, memory);
   }
   wait_for_earlier_kernels();

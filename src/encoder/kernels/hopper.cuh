@@ -73,7 +73,9 @@ struct Ring {
 
   // Each draining warp calls this.
   INLINE void release(u32 use) const {
-    if (lane_index() == 0) drained(use).arrive();
+    if (lane_index() == 0) {
+      drained(use).arrive();
+    }
   }
 };
 
@@ -133,7 +135,9 @@ INLINE void wait_for_products() {
 template <int COUNT>
 INLINE void pin(float (&sums)[COUNT]) {
 #pragma unroll
-  for (int index = 0; index < COUNT; ++index) asm volatile("" : "+f"(sums[index])::"memory");
+  for (int index = 0; index < COUNT; ++index) {
+    asm volatile("" : "+f"(sums[index])::"memory");
+  }
 }
 
 // clang-format off

@@ -21,7 +21,9 @@ INLINE Eight eight_of(const float* sums, int half) {
 
 INLINE void set_eight(float* sums, int half, const Eight& eight) {
 #pragma unroll
-  for (int index = 0; index < 8; ++index) sums[2 * half + index / 2 * 4 + index % 2] = eight[index];
+  for (int index = 0; index < 8; ++index) {
+    sums[2 * half + index / 2 * 4 + index % 2] = eight[index];
+  }
 }
 
 // sums[16 x 8] += a[16 x 16] * b[8 x 16]^T

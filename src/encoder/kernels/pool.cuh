@@ -28,27 +28,34 @@ template <int ROWS>
 INLINE void load_normed(const Pool& pool, const int (&rows)[ROWS], int column, const Eight& weight, const Eight& bias,
                         Eight (&x)[ROWS]) {
 #pragma unroll
-  for (int row = 0; row < ROWS; ++row)
+  for (int row = 0; row < ROWS; ++row) {
     x[row] = load_eight(pool.input + u64(rows[row]) * pool.width + column, pool.width - column);
+  }
   RowNorm norms[ROWS];
   load_row_norms<8>(pool.norm, rows, norms);
 #pragma unroll
   for (int row = 0; row < ROWS; ++row) {
 #pragma unroll
-    for (int index = 0; index < 8; ++index) x[row][index] = norms[row](x[row][index]) * weight[index] + bias[index];
+    for (int index = 0; index < 8; ++index) {
+      x[row][index] = norms[row](x[row][index]) * weight[index] + bias[index];
+    }
   }
 }
 
 INLINE Eight load_norm_terms(const float* terms, int column, int width) {
   Eight eight;
 #pragma unroll
-  for (int index = 0; index < 8; ++index) eight[index] = column + index < width ? __ldg(terms + column + index) : 0.f;
+  for (int index = 0; index < 8; ++index) {
+    eight[index] = column + index < width ? __ldg(terms + column + index) : 0.f;
+  }
   return eight;
 }
 
 // Unlike fmaxf, the maximum keeps a NaN, by which the host knows of an overflow.
 INLINE float combine(Pooling pooling, float so_far, float value) {
-  if (pooling != MAX) return so_far + value;
+  if (pooling != MAX) {
+    return so_far + value;
+  }
   return value > so_far || value != value ? value : so_far;
 }
 
@@ -56,15 +63,23 @@ INLINE float combine(Pooling pooling, float so_far, float value) {
 KERNEL(128) pool(const Pool pool) {
   constexpr int TOKENS = 16, AT_ONCE = 4;
   __shared__ float shares[TOKENS][64 + 1];
-  if (blockIdx.x >= pool.counts->texts) return;
+  if (blockIdx.x >= pool.counts->texts) {
+    return;
+  }
   const int start = pool.offsets[blockIdx.x], length = pool.offsets[blockIdx.x + 1] - start;
   int first = 0, end = length;
-  while (first < length && !pool.is_pooled[start + first]) ++first;
+  while (first < length && !pool.is_pooled[start + first]) {
+    ++first;
+  }
   if (pool.pooling == CLS) {
-    if (first == length) first = 0;
+    if (first == length) {
+      first = 0;
+    }
     end = first + 1;
   }
-  if (pool.pooling == LAST_TOKEN) first = max(first, length - 1);
+  if (pool.pooling == LAST_TOKEN) {
+    first = max(first, length - 1);
+  }
 
   const int own_token = threadIdx.x / 8, own_column = 8 * (threadIdx.x % 8), column = 64 * blockIdx.y + own_column;
   const Eight weight = load_norm_terms(pool.norm_weight, column, pool.width);
@@ -74,35 +89,54 @@ KERNEL(128) pool(const Pool pool) {
 
   Eight pooled;
 #pragma unroll
-  for (float& value : pooled.values) value = nothing;
+  for (float& value : pooled.values) {
+    value = nothing;
+  }
   for (int step = first; step < end; step += AT_ONCE * TOKENS) {
     int rows[AT_ONCE];
 #pragma unroll
-    for (int row = 0; row < AT_ONCE; ++row) rows[row] = start + min(step + row * TOKENS + own_token, end - 1);
+    for (int row = 0; row < AT_ONCE; ++row) {
+      rows[row] = start + min(step + row * TOKENS + own_token, end - 1);
+    }
     Eight x[AT_ONCE];
     load_normed(pool, rows, column, weight, bias, x);
 #pragma unroll
     for (int row = 0; row < AT_ONCE; ++row) {
       const int token = step + row * TOKENS + own_token;
-      if (token >= end) break;
+      if (token >= end) {
+        break;
+      }
       const float factor = pool.pooling == WEIGHTED_MEAN ? token + 1 : 1;
 #pragma unroll
-      for (int index = 0; index < 8; ++index)
+      for (int index = 0; index < 8; ++index) {
         pooled[index] = combine(pool.pooling, pooled[index], factor * x[row][index]);
+      }
     }
   }
 #pragma unroll
-  for (int index = 0; index < 8; ++index) shares[own_token][own_column + index] = pooled[index];
+  for (int index = 0; index < 8; ++index) {
+    shares[own_token][own_column + index] = pooled[index];
+  }
   __syncthreads();
 
-  if (threadIdx.x >= 64 || 64 * blockIdx.y + threadIdx.x >= pool.width) return;
+  if (threadIdx.x >= 64 || 64 * blockIdx.y + threadIdx.x >= pool.width) {
+    return;
+  }
   float value = nothing;
 #pragma unroll
-  for (int token = 0; token < TOKENS; ++token) value = combine(pool.pooling, value, shares[token][threadIdx.x]);
+  for (int token = 0; token < TOKENS; ++token) {
+    value = combine(pool.pooling, value, shares[token][threadIdx.x]);
+  }
   const float count = end - first;
-  if (pool.pooling == MEAN) value /= count;
-  if (pool.pooling == MEAN_SQRT_LEN) value /= sqrtf(count);
-  if (pool.pooling == WEIGHTED_MEAN) value /= count * (first + end + 1) / 2;
+  if (pool.pooling == MEAN) {
+    value /= count;
+  }
+  if (pool.pooling == MEAN_SQRT_LEN) {
+    value /= sqrtf(count);
+  }
+  if (pool.pooling == WEIGHTED_MEAN) {
+    value /= count * (first + end + 1) / 2;
+  }
   pool.output[u64(blockIdx.x) * pool.output_stride + 64 * blockIdx.y + threadIdx.x] = first < end ? value : 0.f;
 }
 
@@ -117,7 +151,8 @@ KERNEL(128) keep_each_token(const Pool pool) {
   load_normed(pool, {min(row, rows - 1)}, column, weight, bias, x);
 #pragma unroll
   for (int index = 0; index < 8; ++index) {
-    if (row < rows && column + index < pool.width)
+    if (row < rows && column + index < pool.width) {
       pool.output[u64(row) * pool.output_stride + column + index] = x[0][index];
+    }
   }
 }

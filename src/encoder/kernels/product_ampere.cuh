@@ -14,7 +14,9 @@ INLINE void product_ampere(const Product& product) {
   constexpr int SIDE = 128, STAGES = 3, SIDE_BYTES = SIDE * 128;
   extern __shared__ uint4 shared[];
   const int rows = product.counts->rows, first_row = SIDE * blockIdx.y, first_column = SIDE * blockIdx.x;
-  if (first_row >= rows) return;
+  if (first_row >= rows) {
+    return;
+  }
   const int steps = product.inputs / 64;
   const auto stage_of = [&](int step) { return shared_address(shared) + step % STAGES * 2 * SIDE_BYTES; };
 
@@ -31,17 +33,23 @@ INLINE void product_ampere(const Product& product) {
     }
     end_group_of_copies();
   };
-  for (int step = 0; step < STAGES - 1; ++step) start_stage(step);
+  for (int step = 0; step < STAGES - 1; ++step) {
+    start_stage(step);
+  }
 
   const int lane = lane_index(), own_row = 32 * (threadIdx.x / 64), own_column = 64 * (threadIdx.x / 32 % 2);
   const bool has_work = first_row + own_row < rows && first_column + own_column < product.outputs;
   Sums<ENDING, 2, 16, 64> sums(product, first_row + own_row, first_column + own_column);
-  if (has_work) sums.start();
+  if (has_work) {
+    sums.start();
+  }
   for (int step = 0; step < steps; ++step) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
     start_stage(step + STAGES - 1);
-    if (!has_work) continue;
+    if (!has_work) {
+      continue;
+    }
 #pragma unroll
     for (int chunk = 0; chunk < 8; chunk += 2) {
       uint4 inputs[2];
@@ -61,7 +69,9 @@ INLINE void product_ampere(const Product& product) {
       }
     }
   }
-  if (has_work) sums.finish();
+  if (has_work) {
+    sums.finish();
+  }
 }
 
 KERNEL(256) ampere_plain(const Product product) { product_ampere<Ending::PLAIN>(product); }

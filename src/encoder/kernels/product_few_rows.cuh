@@ -59,7 +59,9 @@ INLINE void multiply_few_rows(const Product& product, Shares& shares, int warps)
       }
     }
     start += round;
-    if (start >= depth) break;
+    if (start >= depth) {
+      break;
+    }
     load_weights(start);
     load_inputs(start);
   }
@@ -97,7 +99,9 @@ INLINE void finish_few_rows(const Product& product, Shares& shares, int warps) {
 template <Ending ENDING>
 INLINE void product_few_rows(const Product& product) {
   __shared__ Shares shares;
-  if (16 * blockIdx.y >= product.counts->rows) return;
+  if (16 * blockIdx.y >= product.counts->rows) {
+    return;
+  }
   const int warps = blockDim.x / 32 - 1;
   if (threadIdx.x / 32 < warps) {
     multiply_few_rows(product, shares, warps);

@@ -44,13 +44,17 @@ struct TiledProduct {
     // The first weights can come while the last kernel is still running.
     const int early = min(steps, STAGES);
     prefetch(arguments.input);
-    for (int step = 0; step < early; ++step) copy_weights(blockIdx.x, step, step);
+    for (int step = 0; step < early; ++step) {
+      copy_weights(blockIdx.x, step, step);
+    }
     wait_for_earlier_kernels();
 
     u32 use = 0;
     for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
       for (int step = 0; step < steps; ++step, ++use) {
-        if (use >= early) copy_weights(tile, step, use);
+        if (use >= early) {
+          copy_weights(tile, step, use);
+        }
         start_box_copy(ring.stage(use), arguments.input, first_row(tile), 64 * step, ring.filled(use));
       }
     }
@@ -63,9 +67,13 @@ struct TiledProduct {
       Sums<ENDING, SLABS, 64, COLUMNS> sums(product, first_row(tile) + 16 * warp_in_group, first_column(tile));
       sums.start();
 #pragma unroll
-      for (auto& slab : sums.values) pin(slab);
+      for (auto& slab : sums.values) {
+        pin(slab);
+      }
 
-      if (turn > 0) wait_for_turn(group);
+      if (turn > 0) {
+        wait_for_turn(group);
+      }
       u32 use = turn * steps;
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, ++use) {
@@ -81,27 +89,43 @@ struct TiledProduct {
         }
         end_group_of_products();
         wait_for_products<1>();
-        if (step > 0) ring.release(use - 1);
+        if (step > 0) {
+          ring.release(use - 1);
+        }
       }
-      if (tile + gridDim.x < tiles) pass_turn_from(group);
+      if (tile + gridDim.x < tiles) {
+        pass_turn_from(group);
+      }
       wait_for_products<0>();
       ring.release(use - 1);
 #pragma unroll
-      for (auto& slab : sums.values) pin(slab);
+      for (auto& slab : sums.values) {
+        pin(slab);
+      }
       sums.finish();
     }
   }
 
   INLINE void run() const {
-    if (blockIdx.x >= tiles) return;
-    if (threadIdx.x == 0) ring.init(4);
+    if (blockIdx.x >= tiles) {
+      return;
+    }
+    if (threadIdx.x == 0) {
+      ring.init(4);
+    }
     __syncthreads();
     const int warp = warp_index();
     if (warp >= 8) {
-      if (IS_LARGE) shrink_registers<40>();
-      if (warp == 8 && is_elected()) copy();
+      if (IS_LARGE) {
+        shrink_registers<40>();
+      }
+      if (warp == 8 && is_elected()) {
+        copy();
+      }
     } else {
-      if (IS_LARGE) grow_registers<232>();
+      if (IS_LARGE) {
+        grow_registers<232>();
+      }
       multiply(warp / 4, warp % 4);
     }
   }

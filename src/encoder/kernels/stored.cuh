@@ -18,14 +18,18 @@ using Stored = float;
 INLINE Eight load_eight(const float* from, int count) {
   Eight eight;
 #pragma unroll
-  for (int index = 0; index < 8; ++index) eight[index] = index < count ? from[index] : 0.f;
+  for (int index = 0; index < 8; ++index) {
+    eight[index] = index < count ? from[index] : 0.f;
+  }
   return eight;
 }
 
 INLINE void store_eight(float* to, const Eight& eight, int count) {
 #pragma unroll
   for (int index = 0; index < 8; ++index) {
-    if (index < count) to[index] = eight[index];
+    if (index < count) {
+      to[index] = eight[index];
+    }
   }
 }
 
