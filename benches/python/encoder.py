@@ -67,8 +67,8 @@ def measure_all(options: argparse.Namespace, folder: Path, rivals: ProcessPoolEx
             print(figure, flush=True)
             figures.append(figure)
 
-    def in_rivals(*call: object) -> Any:
-        return rivals.submit(call_in_module, *call).result()  # type: ignore[arg-type]
+    def in_rivals(module: str, function: str, *arguments: object) -> Any:
+        return rivals.submit(call_in_module, module, function, *arguments).result()
 
     def note_rival(*call: object) -> None:
         if not options.no_rivals:

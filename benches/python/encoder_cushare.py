@@ -84,7 +84,8 @@ async def tasks(workload: Workload, encoder: cushare.Encoder, callers: int) -> F
 
 
 def one_thread(workload: Workload, encoder: cushare.Encoder, case: str) -> Figure:
-    texts, vectors = itertools.cycle(workload.read("list")), []
+    texts = itertools.cycle(workload.read("list"))
+    vectors: list[Floats] = []
     clock = Clock(workload)
     while not vectors or clock.is_running():
         vectors.append(clock.time(lambda: encoder.embed(next(texts))))

@@ -7,6 +7,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,29 +72,24 @@ def _median_time(work: Callable[[], object], repeats: int) -> tuple[float, float
     return statistics.median(times), round((time.process_time() - cpu_start) / sum(times), 1)
 
 
+def _best_batches(work: Callable[..., object], sizes: list[int], repeats: int) -> tuple[float, float, str]:
+    """The seconds of one call at its best batch size, the cores that it uses, and that size."""
+    return min((*_median_time(partial(work, batch_size=size), repeats), f"batches of {size}") for size in sizes)
+
+
 def sentence_transformers_in_float16(workload: Workload) -> list[Figure]:
-    """Each figure is that of its best batch size."""
     torch.set_num_threads(torch.get_num_interop_threads())
-    before = used_device_mib()
+    subject, before = "sentence-transformers", used_device_mib()
     embedder, texts = _embedder(workload, torch.float16), workload.read("list")[:4096]
     workload.check("list", embedder.encode(texts[:512], batch_size=128))
-    timed = {size: _median_time(lambda size=size: embedder.encode(texts, batch_size=size), 1) for size in (128, 512)}  # type: ignore[misc]
-    size, (seconds, cores) = min(timed.items(), key=lambda entry: entry[1])
-    subject, memory = "sentence-transformers", used_device_mib() - before
-    figures = [
-        Figure(workload.model, "list", subject, len(texts) / seconds, None, None, cores, memory, f"batches of {size}")
-    ]
+    seconds, cores, note = _best_batches(partial(embedder.encode, texts), [128, 512], 1)
+    memory = used_device_mib() - before
+    embedding = Figure(workload.model, "list", subject, len(texts) / seconds, None, None, cores, memory, note)
 
     reranker, pairs = _reranker(workload, torch.float16), _pairs(workload)
     workload.check_scores(reranker.predict(pairs))
-    timed = {
-        size: _median_time(lambda size=size: reranker.predict(pairs, batch_size=size), 7) for size in (32, 50, 100)
-    }  # type: ignore[misc]
-    size, (seconds, cores) = min(timed.items(), key=lambda entry: entry[1])
-    figures.append(
-        Figure(workload.model, "rerank", subject, 1 / seconds, seconds * 1e6, None, cores, None, f"batches of {size}")
-    )
-    return figures
+    seconds, cores, note = _best_batches(partial(reranker.predict, pairs), [32, 50, 100], 7)
+    return [embedding, Figure(workload.model, "rerank", subject, 1 / seconds, seconds * 1e6, None, cores, None, note)]
 
 
 def padded_batcher(workload: Workload, callers: list[int]) -> list[Figure]:

@@ -441,9 +441,9 @@ class Encoder:
     ) -> Coroutine[Any, Any, _Floats]:
         """Like `classify`, without blocking a thread."""
     @overload
-    def classify_tokens(
+    def classify_tokens(  # type: ignore[overload-overlap]
         self, texts: str, *, prompt: str | None = None, prompt_name: str | None = None, truncate: bool | None = None
-    ) -> _Floats:  # type: ignore[overload-overlap]
+    ) -> _Floats:
         """A text's logits, with a row for each token and a column for each label, or a list of these for many texts."""
     @overload
     def classify_tokens(
@@ -455,9 +455,9 @@ class Encoder:
         truncate: bool | None = None,
     ) -> list[_Floats]: ...
     @overload
-    def classify_tokens_async(
+    def classify_tokens_async(  # type: ignore[overload-overlap]
         self, texts: str, *, prompt: str | None = None, prompt_name: str | None = None, truncate: bool | None = None
-    ) -> Coroutine[Any, Any, _Floats]:  # type: ignore[overload-overlap]
+    ) -> Coroutine[Any, Any, _Floats]:
         """Like `classify_tokens`, without blocking a thread."""
     @overload
     def classify_tokens_async(
