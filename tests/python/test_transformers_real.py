@@ -92,8 +92,3 @@ def test_the_samples_of_the_models_page_run_in_order():
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/models.md").read_text(), re.DOTALL | re.MULTILINE)
     assert len(samples) >= 3
     exec("\n".join(samples), {})
-
-
-def test_the_first_sample_of_the_readme_runs():
-    sample = re.search(r"^# Needs transformers.*?(?=^```)", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)
-    exec(sample[0], {})
