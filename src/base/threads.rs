@@ -1,14 +1,26 @@
-//! Work that is shared out among threads which end with it.
+//! Threads for loading a model, which end with their work.
 
 use crate::error::{CudaError, Result};
 use std::thread::{self, Scope, ScopedJoinHandle};
+
+fn builder() -> thread::Builder {
+    thread::Builder::new().name("cushare-load".into())
+}
+
+fn no_thread(error: std::io::Error) -> CudaError {
+    CudaError::OutOfMemory(format!("no thread could be started for loading: {error}"))
+}
 
 fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    let spawned = thread::Builder::new().name("cushare-load".into()).spawn_scoped(scope, work);
-    spawned.map_err(|error| CudaError::OutOfMemory(format!("no thread could be started for loading: {error}")))
+    builder().spawn_scoped(scope, work).map_err(no_thread)
+}
+
+/// Does `work` on a thread that nothing waits for.
+pub(crate) fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    builder().spawn(work).map(drop).map_err(no_thread)
 }
 
 fn join<T>(thread: ScopedJoinHandle<T>) -> T {

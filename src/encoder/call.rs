@@ -4,13 +4,14 @@
 //! threads queue them, so the GPU works on earlier texts while later ones are tokenized.
 
 use super::answers::Answers;
+use super::feeder::{Feeder, Queued, QueuedGroup};
 use super::pool::{self, Sleeper, Urgency, answer, lost_task};
 use super::texts::{Group, Item, Tokenized};
 use super::treatment::Treatment;
 use crate::base::{process, wait};
 use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result, bail};
-use crate::pipeline::{Admission, Feed, Output, Receipt};
+use crate::pipeline::{Admission, Output};
 use futures_channel::oneshot;
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -19,8 +20,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 /// A group is about a tenth of a pack, so that packs fill well, and a list of a hundred texts uses several threads.
 const GROUP_BYTES: usize = 8 << 10;
@@ -34,43 +34,6 @@ pub(super) const BRIEF_BYTES: usize = 4 << 10;
 /// A larger text is tokenized where it lies, since a copy would cost more than the part of it that fits the limit.
 const LARGEST_COPY: usize = 256 << 10;
 
-/// Tokens in the queue.
-struct Queued {
-    piece: Tokenized,
-    receipt: Receipt<'static>,
-}
-
-type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
-
-/// What a call shares with the pool's threads.
-struct Shared {
-    treatment: Arc<Treatment>,
-    feed: Feed,
-    is_cancelled: AtomicBool,
-}
-
-impl Shared {
-    fn queue<'a>(
-        &self,
-        start: usize,
-        items: impl Iterator<Item = Item<'a>>,
-        mut admission: Admission,
-        waker: Option<&Waker>,
-    ) -> QueuedGroup {
-        if self.is_cancelled.load(Relaxed) {
-            bail!(Interrupted, "the call was cancelled");
-        }
-        let mut queued = SmallVec::new();
-        for piece in self.treatment.tokenize(start, items)? {
-            queued.push(Queued { receipt: self.feed.submit(piece.request()?, admission, waker)?, piece });
-            if admission == Admission::Begun {
-                admission = Admission::Continuing;
-            }
-        }
-        Ok(queued)
-    }
-}
-
 /// A call that is given its texts one by one, for a list that is too long to hold. Dropping it cancels it.
 ///
 /// Its memory stays within a few packs, beside its answers, if it [catches up](Self::catch_up) whenever it
@@ -78,7 +41,7 @@ impl Shared {
 pub struct Call {
     treatment: Arc<Treatment>,
     /// There is none until a group has been sent off.
-    shared: Option<Arc<Shared>>,
+    feeder: Option<Arc<Feeder>>,
     filling: Group,
     groups_sent: usize,
     pending: VecDeque<oneshot::Receiver<QueuedGroup>>,
@@ -103,7 +66,7 @@ impl Call {
         Self {
             answers: treatment.no_answers(),
             treatment: Arc::new(treatment),
-            shared: None,
+            feeder: None,
             filling: Group::default(),
             groups_sent: 0,
             pending: VecDeque::new(),
@@ -159,7 +122,7 @@ impl Call {
     /// Waits for the answers that have not been taken.
     pub fn finish(mut self) -> Result<Answers> {
         self.check()?;
-        if self.shared.is_some() {
+        if self.feeder.is_some() {
             return block_on(self.collect_rest());
         }
         let pieces = if self.filling.bytes() <= BRIEF_BYTES {
@@ -168,11 +131,10 @@ impl Call {
             wait::detached(|| self.tokenize_all())
         };
         let pieces = self.note(pieces)?;
-        for piece in &pieces {
-            let outputs = self.treatment.engine.pipeline.serve(piece.request()?)?;
-            if !self.accept(piece, &outputs)? {
-                block_on(self.serve_again(piece))?;
-            }
+        let [piece] = &pieces[..] else { return block_on(self.collect_rest()) };
+        let outputs = self.treatment.engine.pipeline.serve(piece.request()?)?;
+        if !self.accept(piece, &outputs)? {
+            block_on(self.serve_again(piece))?;
         }
         Ok(self.take())
     }
@@ -180,15 +142,15 @@ impl Call {
     /// Like [`Self::finish`], without blocking a thread. Dropping the future cancels the call.
     pub async fn finish_async(mut self) -> Result<Answers> {
         self.check()?;
-        if self.shared.is_some() || self.filling.bytes() > BRIEF_BYTES {
+        if self.feeder.is_some() || self.filling.bytes() > BRIEF_BYTES {
             return self.collect_rest().await;
         }
         let pieces = self.tokenize_all();
-        for piece in &self.note(pieces)? {
-            let outputs = self.treatment.engine.pipeline.serve_async(piece.request()?).await?;
-            if !self.accept(piece, &outputs)? {
-                self.serve_again(piece).await?;
-            }
+        let pieces = self.note(pieces)?;
+        let [piece] = &pieces[..] else { return self.collect_rest().await };
+        let outputs = self.treatment.engine.pipeline.serve_async(piece.request()?).await?;
+        if !self.accept(piece, &outputs)? {
+            self.serve_again(piece).await?;
         }
         Ok(self.take())
     }
@@ -197,9 +159,9 @@ impl Call {
     /// one thread and many callers.
     pub async fn finish_on_pool(mut self) -> Result<Answers> {
         self.check()?;
-        if self.shared.is_none() && self.filling.len() > 0 {
+        if self.feeder.is_none() && self.filling.len() > 0 {
             // Waiting for the pool and then for the GPU would wake the task twice.
-            let sent = poll_fn(|task| match self.shared {
+            let sent = poll_fn(|task| match self.feeder {
                 None => match self.send_group(Sleeper(Some(task.waker().clone()))) {
                     Ok(()) => Poll::Pending,
                     Err(error) => Poll::Ready(Err(error)),
@@ -232,7 +194,7 @@ impl Call {
         }
     }
 
-    /// For a call that has sent no group off.
+    /// For a call that has sent no group off. Unless that gives one piece, the group is sent off after all.
     fn tokenize_all(&self) -> Result<SmallVec<[Tokenized; 1]>> {
         if self.filling.len() == 0 {
             return Ok(SmallVec::new());
@@ -249,8 +211,8 @@ impl Call {
             self.filling.push(item);
             return Ok(());
         }
-        let (shared, admission, sender) = self.next_group()?;
-        let queued = wait::detached(|| shared.queue(self.filling.start, std::iter::once(item), admission, None));
+        let (feeder, admission, sender) = self.next_group()?;
+        let queued = wait::detached(|| feeder.queue(self.filling.start, std::iter::once(item), admission, None));
         // Errors reach the caller in the order of their texts.
         _ = sender.send(queued);
         self.filling.start += 1;
@@ -258,24 +220,16 @@ impl Call {
     }
 
     /// Makes a place among the pending groups.
-    fn next_group(&mut self) -> Result<(Arc<Shared>, Admission, oneshot::Sender<QueuedGroup>)> {
-        let shared = match &self.shared {
-            Some(shared) => shared.clone(),
-            None => {
-                let feed = self.treatment.engine.pipeline.feed()?;
-                let shared = Shared { treatment: self.treatment.clone(), feed, is_cancelled: AtomicBool::new(false) };
-                self.shared.insert(Arc::new(shared)).clone()
-            }
+    fn next_group(&mut self) -> Result<(Arc<Feeder>, Admission, oneshot::Sender<QueuedGroup>)> {
+        let feeder = match &self.feeder {
+            Some(feeder) => feeder.clone(),
+            None => self.feeder.insert(Arc::new(Feeder::new(self.treatment.clone())?)).clone(),
         };
-        let admission = match self.groups_sent {
-            0 => Admission::Begun,
-            1..URGENT_GROUPS => Admission::Continuing,
-            _ => Admission::Background,
-        };
+        let admission = if self.groups_sent < URGENT_GROUPS { Admission::Continuing } else { Admission::Background };
         self.groups_sent += 1;
         let (sender, receiver) = oneshot::channel();
         self.pending.push_back(receiver);
-        Ok((shared, admission, sender))
+        Ok((feeder, admission, sender))
     }
 
     fn send_group(&mut self, mut sleeper: Sleeper) -> Result<()> {
@@ -284,15 +238,15 @@ impl Call {
         }
         let next = Group::starting_at(self.filling.start + self.filling.len());
         let group = std::mem::replace(&mut self.filling, next);
-        let (shared, admission, sender) = self.next_group()?;
+        let (feeder, admission, sender) = self.next_group()?;
         let urgency = if admission == Admission::Background { Urgency::Background } else { Urgency::Normal };
         pool::run(urgency, move || {
-            let queued = shared.queue(group.start, group.items(), admission, sleeper.0.as_ref());
+            let queued = feeder.queue(group.start, group.items(), admission, sleeper.0.as_ref());
             if queued.is_ok() {
                 sleeper.leave_to_queue();
             }
             // A caller that has its answer may count live objects.
-            drop(shared);
+            drop(feeder);
             answer(sender, queued);
         })
     }
@@ -336,19 +290,9 @@ impl Call {
         self.note(outcome)
     }
 
-    /// Serves a piece in float32. That is done on the pool, since the first time loads the weights again.
     async fn serve_again(&mut self, piece: &Tokenized) -> Result<()> {
-        let (sender, receiver) = oneshot::channel();
-        let engine = self.treatment.engine.clone();
-        let request = piece.request()?;
-        self.note(pool::run(Urgency::Normal, move || {
-            let receipt =
-                engine.float32_pipeline().and_then(|wide| wide.feed()?.submit(request, Admission::Continuing, None));
-            drop(engine);
-            answer(sender, receipt);
-        }))?;
         let outcome = async {
-            let outputs = receiver.await.map_err(|_| lost_task())??.await?;
+            let outputs = self.treatment.engine.serve_in_float32(piece.request()?).await?;
             let rows = rows_in(&outputs)?;
             if let Some(place) = self.treatment.find_overflow(piece, &rows) {
                 bail!(InvalidArgument, "the model's answer for text {place} overflows, even in float32");
@@ -362,12 +306,12 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let Some(shared) = self.shared.take() else { return };
+        let Some(feeder) = self.feeder.take() else { return };
         let mut pending = std::mem::take(&mut self.pending);
         if process::forked() {
-            return std::mem::forget((shared, pending));
+            return std::mem::forget((feeder, pending));
         }
-        shared.is_cancelled.store(true, Relaxed);
+        feeder.cancel();
         // The pool may still have some groups, and `drain` must wait for what those hold.
         let mut is_over = move || {
             pending.retain_mut(|group| matches!(group.try_recv(), Ok(None)));

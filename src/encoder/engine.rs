@@ -5,10 +5,12 @@ use super::folder::{self, Description};
 use super::gpu::PackLimits;
 use super::hub::Files;
 use super::options::{EncoderOptions, Precision};
+use super::pool;
 use crate::base::{report, threads};
 use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Output, Pipeline, Request};
+use futures_channel::oneshot;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -80,7 +82,23 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn float32_pipeline(&self) -> Result<&Pipeline> {
+    pub(super) async fn serve_in_float32(self: &Arc<Self>, request: Request<'_>) -> Result<Vec<Output>> {
+        if self.float32_pipeline.get().is_none() {
+            // Loading takes far too long for an event loop, or for one of the pool's few threads.
+            let (sender, receiver) = oneshot::channel();
+            let engine = self.clone();
+            threads::detach(move || {
+                let loaded = engine.float32_pipeline().map(drop);
+                drop(engine);
+                pool::answer(sender, loaded);
+            })?;
+            receiver.await.map_err(|_| pool::lost_task())??;
+        }
+        self.check_open()?;
+        self.float32_pipeline()?.serve_async(request).await
+    }
+
+    fn float32_pipeline(&self) -> Result<&Pipeline> {
         self.float32_pipeline.get_or_try_init(|| {
             let Self { name, precision, .. } = self;
             report::warn(format!("a text overflows {precision} in {name}, so such texts are served again in float32"));
@@ -101,5 +119,8 @@ impl Engine {
     pub(super) fn close(&self) {
         self.is_closed.store(true, Relaxed);
         self.pipeline.close();
+        if let Some(pipeline) = self.float32_pipeline.get() {
+            pipeline.close();
+        }
     }
 }

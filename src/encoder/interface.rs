@@ -11,13 +11,16 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::pipeline::{Pipeline, PipelineMetrics};
 use futures_channel::oneshot;
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::{Arc, Weak};
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
 ///
 /// Any number of threads and tasks may share it. Their texts meet in one queue, and run together with no padding.
 pub struct Encoder {
     engine: Slot<Arc<Engine>>,
+    /// For `close`, which also ends a call that has outlasted `finish`.
+    engine_in_use: Weak<Engine>,
     /// This and the fields below still answer once it is closed.
     pipeline: Arc<Pipeline>,
     model: String,
@@ -55,7 +58,7 @@ impl Encoder {
 
     /// Like [`Self::new`], in `context` if one is given.
     pub fn with_options(model: &str, context: Option<&Context>, options: EncoderOptions) -> Result<Self> {
-        let engine = wait::detached(|| Engine::open(model, context, options))?;
+        let engine = Arc::new(wait::detached(|| Engine::open(model, context, options))?);
         Ok(Self {
             pipeline: engine.pipeline.clone(),
             model: model.to_owned(),
@@ -64,7 +67,8 @@ impl Encoder {
             labels: engine.model.labels.clone(),
             max_tokens: engine.model.max_tokens,
             precision: engine.precision,
-            engine: Slot::new("encoder", Arc::new(engine)),
+            engine_in_use: Arc::downgrade(&engine),
+            engine: Slot::new("encoder", engine),
         })
     }
 
@@ -269,7 +273,9 @@ impl Encoder {
 
     /// Lets go of the model. Calls that wait get an error.
     pub fn close(&self) {
-        if let Ok(engine) = self.engine.get() {
+        if !process::forked()
+            && let Some(engine) = self.engine_in_use.upgrade()
+        {
             self.engine.close();
             engine.close();
         }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! interface   the public methods
-//! call        sends a call's `texts` to the `pool` and on to the queue, and collects its `answers`
+//! call        sends a call's `texts` to the `pool` and by the `feeder` to the queue, and collects its `answers`
 //! treatment   what a call does before and after the network: prompts, limits, scores and dimensions
 //! engine      a loaded model, in the pipeline that `backend` chose for it
 //! cpu, gpu    the two ways of running a `network`
@@ -34,6 +34,8 @@ mod backend;
 mod engine;
 
 mod treatment;
+
+mod feeder;
 
 mod call;
 

@@ -61,6 +61,7 @@ pub(crate) enum Admission {
     /// A new call. It counts towards the bound, and is refused once the queue is finishing.
     New,
     /// The first part of a call that has begun. It counts towards the bound, and is served while the queue finishes.
+    #[cfg_attr(not(feature = "encoder"), allow(dead_code))]
     Begun,
     /// A later part of a call that has begun. See `begin_batch`.
     Continuing,

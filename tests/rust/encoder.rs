@@ -135,6 +135,33 @@ fn a_call_hands_over_its_answers_in_order_as_it_catches_up() {
 }
 
 #[test]
+fn a_list_is_one_call_to_a_queue_that_lets_none_wait() {
+    scenario(|context| {
+        let options =
+            EncoderOptions { lanes: Some(1), max_waiting: Some(0), max_packed_requests: Some(4), ..Default::default() };
+        let encoder = open("mean_pooling", context, options)?;
+        for count in [9, 300] {
+            assert_eq!(encoder.embed_many(texts().iter().cycle().take(count), &plain())?.len(), count);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn close_ends_a_list_that_has_outlasted_finish() {
+    scenario(|context| {
+        let encoder = small(context)?;
+        let mut call = encoder.begin(Task::Embed, &plain())?;
+        texts().iter().cycle().take(100).try_for_each(|text| call.push(text))?;
+        encoder.finish()?;
+        refused!(encoder.embed("tea"), Closed);
+        call.push("tea")?;
+        encoder.close();
+        Ok(refused!(call.finish(), Closed))
+    });
+}
+
+#[test]
 fn a_dropped_list_leaves_the_encoder_usable() {
     scenario(|context| {
         let encoder = small(context)?;

@@ -24,10 +24,11 @@ use super::network::{Network, Pooling};
 use super::options::{EncoderOptions, Task};
 use super::tensor::FloatType;
 use super::text::{Tokenizer, TokenizerSettings};
-use crate::error::{CudaError, Result, bail};
+use crate::base::threads;
+use crate::error::{Result, bail};
 use config::Config;
 use recipe::{Recipe, SavedAs};
-use std::{collections::BTreeMap, thread};
+use std::collections::BTreeMap;
 use transformer::Transformer;
 
 pub(super) struct Description {
@@ -65,14 +66,10 @@ pub(super) fn describe(files: &Files, options: &EncoderOptions) -> Result<Descri
         arguments: recipe.tokenizer_arguments.clone(),
         subfolder: recipe.subfolder.clone(),
     };
-    let ((task, mut network), tokenizer) = thread::scope(|scope| -> Result<_> {
-        let tokenizer = thread::Builder::new()
-            .spawn_scoped(scope, || Tokenizer::open(files, &tokenizer_settings))
-            .map_err(|error| CudaError::OutOfMemory(format!("cannot start a thread to open the tokenizer: {error}")))?;
-        let network = read_network(files, options, &recipe, &config, stated_task);
-        let tokenizer = tokenizer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        Ok((network?, tokenizer?))
-    })?;
+    let ((task, mut network), tokenizer) = threads::both(
+        || read_network(files, options, &recipe, &config, stated_task),
+        || Tokenizer::open(files, &tokenizer_settings),
+    )?;
 
     limits::check_tables(model, &network.embeddings, &tokenizer, task)?;
     let special_tokens = tokenizer.special_tokens(task == Task::Rerank);

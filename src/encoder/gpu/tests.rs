@@ -291,6 +291,22 @@ fn a_text_that_overflows_shows_it_and_leaves_its_neighbours_alone() {
 }
 
 #[test]
+fn an_overflow_in_the_last_layer_shows_through_a_head_with_tanh() {
+    let mut random = random();
+    let mut network = random.network(64, 2, 64, 1);
+    let mut bias = vec![0.0; 64];
+    bias[5] = 1e5;
+    network.layers[0].down.bias = Some(Tensor::of(&[64], bias));
+    network.pooling = vec![Pooling::Cls];
+    network.steps = vec![Step::Dense(random.linear(3, 64), Activation::Tanh)];
+    for build in half_builds().into_iter().filter(|build| build.1 == Precision::Float16) {
+        let rows =
+            serve(&pipeline(&network, build, PackLimits { rows: 16, texts: 4, lanes: 1 }), &random.texts(&[3], 0));
+        assert!(rows.iter().all(|value| value.is_nan()), "{build:?} gave {rows:?}");
+    }
+}
+
+#[test]
 fn each_of_hoppers_tiles_and_its_fused_layer_are_right() {
     if is_simulated() {
         return eprintln!("skipped: Hopper's kernels need a GPU");

@@ -7,14 +7,17 @@
 enum Activation : int { IDENTITY, GELU, GELU_TANH, RELU, SILU, TANH, SIGMOID };
 
 __device__ __noinline__ float activate(float x, Activation activation) {
+  // The host knows of an overflow by its NaN, which tanh or ReLU must not turn into a number.
+  if (!isfinite(x)) {
+    return x - x;
+  }
   switch (activation) {
     case GELU:
       return 0.5f * x * (1.f + erff(x * 0.70710678f));
     case GELU_TANH:
       return 0.5f * x * (1.f + tanhf(0.79788456f * (x + 0.044715f * x * x * x)));
     case RELU:
-      // Unlike fmaxf, this keeps a NaN, by which the host knows of an overflow.
-      return x < 0.f ? 0.f : x;
+      return fmaxf(x, 0.f);
     case SILU:
       return x / (1.f + expf(-x));
     case TANH:

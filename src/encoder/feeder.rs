@@ -1,0 +1,70 @@
+//! The part of a call that the pool's threads share: it tokenizes the call's groups, and queues them.
+
+use super::texts::{Item, Tokenized};
+use super::treatment::Treatment;
+use crate::error::{Result, bail};
+use crate::pipeline::{Admission, Feed, Receipt};
+use once_cell::sync::OnceCell;
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
+
+/// Tokens in the queue.
+pub(super) struct Queued {
+    pub(super) piece: Tokenized,
+    pub(super) receipt: Receipt<'static>,
+}
+
+pub(super) type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
+
+pub(super) struct Feeder {
+    treatment: Arc<Treatment>,
+    feed: Feed,
+    /// Whether the queue took the call's first piece.
+    admitted: OnceCell<Result<()>>,
+    is_cancelled: AtomicBool,
+}
+
+impl Feeder {
+    pub(super) fn new(treatment: Arc<Treatment>) -> Result<Self> {
+        let feed = treatment.engine.pipeline.feed()?;
+        Ok(Self { treatment, feed, admitted: OnceCell::new(), is_cancelled: AtomicBool::new(false) })
+    }
+
+    pub(super) fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    /// Queues the items from place `start` of the call. Their results wake `waker`.
+    pub(super) fn queue<'a>(
+        &self,
+        start: usize,
+        items: impl Iterator<Item = Item<'a>>,
+        admission: Admission,
+        waker: Option<&Waker>,
+    ) -> QueuedGroup {
+        if self.is_cancelled.load(Relaxed) {
+            bail!(Interrupted, "the call was cancelled");
+        }
+        let mut queued = SmallVec::new();
+        for piece in self.treatment.tokenize(start, items)? {
+            queued.push(Queued { receipt: self.submit(&piece, admission, waker)?, piece });
+        }
+        Ok(queued)
+    }
+
+    /// Whichever piece is ready first stands for the call, so that the call is never refused because of its own others.
+    fn submit(&self, piece: &Tokenized, admission: Admission, waker: Option<&Waker>) -> Result<Receipt<'static>> {
+        let mut first_receipt = None;
+        let admit = || {
+            first_receipt = Some(self.feed.submit(piece.request()?, Admission::Begun, waker)?);
+            Ok(())
+        };
+        self.admitted.get_or_init(admit).clone()?;
+        match first_receipt {
+            Some(receipt) => Ok(receipt),
+            None => self.feed.submit(piece.request()?, admission, waker),
+        }
+    }
+}
