@@ -1,6 +1,7 @@
 """The requests, responses and errors of OpenAI's embeddings endpoint."""
 
 import base64
+import logging
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -118,6 +119,8 @@ def queue_is_full() -> ApiError:
 
 async def _error_response(request: Request, cause: Exception) -> Response:
     error = _as_api_error(cause)
+    if isinstance(cause, cushare.BodyError):
+        logging.getLogger(__name__).error("the model failed", exc_info=cause)
     headers = cause.headers if isinstance(cause, HTTPException) else None
     if error.status == 429:
         kind = "rate_limit_error"
@@ -130,12 +133,13 @@ async def _error_response(request: Request, cause: Exception) -> Response:
     return JSONResponse({"error": described}, error.status, headers)
 
 
-# Starlette logs whatever reaches the handler of `Exception`, so the errors that are expected are named too.
+# Whatever reaches the handler of `Exception` is logged and ends its connection, so expected errors are named too.
 ERROR_HANDLERS = dict.fromkeys(
     [
         ApiError,
         HTTPException,
         ClientDisconnect,
+        cushare.BodyError,
         cushare.InvalidArgumentError,
         cushare.LaneTimeoutError,
         cushare.ClosedError,
