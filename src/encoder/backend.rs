@@ -139,14 +139,16 @@ impl Loader<'_> {
             (None, None) => {}
         }
 
+        // The simulator would take minutes over a full pack.
+        let crowds = (!driver::load()?.is_simulator()).then_some(self.limits);
         let (mut pipeline, sample) = threads::both(|| self.pipeline(Precision::Float16), || Sample::new(model))?;
-        if sample.is_matched_by(&pipeline)? {
+        if sample.is_matched_by(&pipeline, crowds)? {
             return Ok((pipeline, Precision::Float16));
         }
         if model.is_published_in_bfloat16 {
             drop(pipeline);
             pipeline = self.pipeline(Precision::Bfloat16)?;
-            if sample.is_matched_by(&pipeline)? {
+            if sample.is_matched_by(&pipeline, crowds)? {
                 return Ok((pipeline, Precision::Bfloat16));
             }
         }

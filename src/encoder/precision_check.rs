@@ -2,6 +2,7 @@
 
 use super::cpu::CpuNetwork;
 use super::folder::Description;
+use super::gpu::PackLimits;
 use super::options::Task;
 use super::text::Fit;
 use super::texts::Tokenized;
@@ -49,16 +50,34 @@ impl Sample {
         Ok(Self { texts, width, allowance, are_logits: model.task != Task::Embed })
     }
 
-    /// The texts do not count in the pipeline's metrics.
-    pub(super) fn is_matched_by(&self, pipeline: &Pipeline) -> Result<bool> {
+    /// Larger packs run on other kernels, so it tries copies of the texts too, in packs within `crowds`.
+    /// None of them counts in the pipeline's metrics.
+    pub(super) fn is_matched_by(&self, pipeline: &Pipeline, crowds: Option<PackLimits>) -> Result<bool> {
+        let mut packs = self.texts.clone();
+        if let Some(limits) = crowds {
+            packs.extend([limits.texts.div_ceil(16), limits.texts].map(|texts| self.copies(texts, limits.rows)));
+        }
         let mut is_matched = true;
-        for (text, expected) in &self.texts {
-            let rows: Vec<f32> = pipeline.serve(text.request()?)?[0].to_vec()?;
+        for (texts, expected) in packs.iter().filter(|(texts, _)| !texts.lengths.is_empty()) {
+            let rows: Vec<f32> = pipeline.serve(texts.request()?)?[0].to_vec()?;
             let mut pairs = rows.chunks(self.width).zip(expected.chunks(self.width));
             is_matched &= pairs.all(|(row, expected)| self.is_close(row, expected));
         }
         pipeline.forget_metrics();
         Ok(is_matched)
+    }
+
+    fn copies(&self, most_texts: usize, most_tokens: usize) -> (Tokenized, Vec<f32>) {
+        let (mut copies, mut expected) = (Tokenized::default(), Vec::new());
+        for (text, rows) in self.texts.iter().cycle().take(most_texts) {
+            if copies.tokens.len() + text.tokens.len() > most_tokens {
+                break;
+            }
+            copies.tokens.extend(&text.tokens);
+            copies.lengths.push(text.tokens.len());
+            expected.extend(rows);
+        }
+        (copies, expected)
     }
 
     /// Between vectors of about one length, 1 - cosine is half of the squared relative distance. A NaN is never close.
@@ -68,5 +87,24 @@ impl Sample {
         // A logit near 0 is as good as any other.
         let scale = if self.are_logits { length.max(1.0) } else { length };
         distance / 2.0 <= self.allowance * scale
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encoder::network::Token;
+
+    #[test]
+    fn copies_keep_their_answers_and_stay_within_a_pack() {
+        let text = |length: usize| {
+            let tokens = vec![Token { id: length as u32, ..Token::default() }; length];
+            (Tokenized { start: 0, tokens, lengths: vec![length] }, vec![length as f32])
+        };
+        let sample = Sample { texts: vec![text(3), text(2)], width: 1, allowance: ALLOWANCE, are_logits: false };
+        let (copies, expected) = sample.copies(3, 100);
+        assert_eq!(copies.tokens.iter().map(|token| token.id).collect::<Vec<_>>(), [3, 3, 3, 2, 2, 3, 3, 3]);
+        assert_eq!((copies.lengths, expected), (vec![3, 2, 3], vec![3.0, 2.0, 3.0]));
+        assert_eq!(sample.copies(100, 7).0.lengths, [3, 2]);
     }
 }
