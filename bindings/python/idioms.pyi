@@ -325,6 +325,7 @@ class Encoder:
         *,
         revision: str | None = None,
         context: Context | None = None,
+        devices: Iterable[int] | None = None,
         precision: _Precision | None = None,
         truncate: bool = False,
         task: _Task | None = None,
@@ -339,10 +340,11 @@ class Encoder:
     ) -> Encoder:
         """Loads a model by its name on the Hugging Face Hub, or from a folder.
 
-        What is not set comes from the folder, or is chosen for the GPU. With no `context`, it uses the first device's
-        primary one. A text of more than `max_tokens` is a `TooLargeError`, unless `truncate` is set. A pack holds up
-        to `max_packed_requests` texts, of `max_packed_rows` tokens together. A caller gets `LaneTimeoutError` if
-        `max_waiting` others wait already, or after `lane_timeout_ms`.
+        What is not set comes from the folder, or is chosen for the GPU. It runs in `context`, or shares its work among
+        `devices`, or else uses the first device's primary context. A text of more than `max_tokens` is a
+        `TooLargeError`, unless `truncate` is set. A pack holds up to `max_packed_requests` texts, of `max_packed_rows`
+        tokens together. A caller gets `LaneTimeoutError` if `max_waiting` others wait already, or after
+        `lane_timeout_ms`.
         """
     def __aenter__(self) -> Coroutine[Any, Any, Self]: ...
     def __aexit__(self, *exception: object) -> Coroutine[Any, Any, None]: ...

@@ -41,10 +41,15 @@ impl Backend {
     }
 }
 
-pub(super) fn pack_limits(context: &Context, max_tokens: usize, options: &EncoderOptions) -> Result<PackLimits> {
-    let multiprocessors =
-        driver::context::device_attribute(context.device(), Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    let rows = options.max_packed_rows.unwrap_or(ROWS_FOR_MULTIPROCESSOR * multiprocessors as usize).max(max_tokens);
+/// Any piece of a call may go to any of the devices, so all have the limits of the smallest.
+pub(super) fn pack_limits(contexts: &[Context], max_tokens: usize, options: &EncoderOptions) -> Result<PackLimits> {
+    let mut full_pack = usize::MAX;
+    for context in contexts {
+        let multiprocessors =
+            driver::context::device_attribute(context.device(), Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        full_pack = full_pack.min(ROWS_FOR_MULTIPROCESSOR * multiprocessors as usize);
+    }
+    let rows = options.max_packed_rows.unwrap_or(full_pack).max(max_tokens);
     if rows > MOST_ROWS {
         bail!(TooLarge, "an encoder's max_packed_rows is {rows}, and the limit is {MOST_ROWS}");
     }

@@ -4,6 +4,7 @@
 //! threads queue them, so the GPU works on earlier texts while later ones are tokenized.
 
 use super::answers::Answers;
+use super::engine::Engine;
 use super::feeder::{Feeder, Queued, QueuedGroup};
 use super::pool::{self, Sleeper, Urgency, answer, lost_task};
 use super::texts::{Group, Item, Tokenized};
@@ -95,9 +96,9 @@ impl Call {
 
     /// Whether enough is under way to keep the GPU busy, so that more texts would only take memory.
     pub fn is_backlogged(&self) -> bool {
-        // A pack on each lane, one that waits, and two being tokenized.
-        let pack = &self.treatment.engine.pack;
-        self.pending.len() > (pack.lanes + 3) * pack.rows.div_ceil(GROUP_TOKENS)
+        // For each device: a pack on each lane, one that waits, and two being tokenized.
+        let Engine { pack, pipelines, .. } = &*self.treatment.engine;
+        self.pending.len() > pipelines.len() * (pack.lanes + 3) * pack.rows.div_ceil(GROUP_TOKENS)
     }
 
     /// Waits until it is no longer backlogged.
@@ -132,7 +133,7 @@ impl Call {
         };
         let pieces = self.note(pieces)?;
         let [piece] = &pieces[..] else { return block_on(self.collect_rest()) };
-        let outputs = self.treatment.engine.pipeline.serve(piece.request()?)?;
+        let outputs = self.treatment.engine.least_busy_pipeline().serve(piece.request()?)?;
         if !self.accept(piece, &outputs)? {
             block_on(self.serve_again(piece))?;
         }
@@ -148,7 +149,7 @@ impl Call {
         let pieces = self.tokenize_all();
         let pieces = self.note(pieces)?;
         let [piece] = &pieces[..] else { return self.collect_rest().await };
-        let outputs = self.treatment.engine.pipeline.serve_async(piece.request()?).await?;
+        let outputs = self.treatment.engine.least_busy_pipeline().serve_async(piece.request()?).await?;
         if !self.accept(piece, &outputs)? {
             self.serve_again(piece).await?;
         }
@@ -188,7 +189,7 @@ impl Call {
         match &outcome {
             Err(error) if self.failure.is_none() => {
                 self.failure = Some(error.clone());
-                self.treatment.engine.pipeline.count_error(outcome)
+                self.treatment.engine.pipelines[0].count_error(outcome)
             }
             _ => outcome,
         }

@@ -3,7 +3,7 @@
 use super::texts::{Item, Tokenized};
 use super::treatment::Treatment;
 use crate::error::{Result, bail};
-use crate::pipeline::{Admission, Feed, Receipt};
+use crate::pipeline::{Admission, Feed, Pipeline, Receipt};
 use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub(super) type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
 
 pub(super) struct Feeder {
     treatment: Arc<Treatment>,
-    feed: Feed,
+    /// One for each device.
+    feeds: SmallVec<[Feed; 1]>,
     /// Whether the queue took the call's first piece.
     admitted: OnceCell<Result<()>>,
     is_cancelled: AtomicBool,
@@ -28,8 +29,8 @@ pub(super) struct Feeder {
 
 impl Feeder {
     pub(super) fn new(treatment: Arc<Treatment>) -> Result<Self> {
-        let feed = treatment.engine.pipeline.feed()?;
-        Ok(Self { treatment, feed, admitted: OnceCell::new(), is_cancelled: AtomicBool::new(false) })
+        let feeds = treatment.engine.pipelines.iter().map(Pipeline::feed).collect::<Result<_>>()?;
+        Ok(Self { treatment, feeds, admitted: OnceCell::new(), is_cancelled: AtomicBool::new(false) })
     }
 
     pub(super) fn cancel(&self) {
@@ -56,15 +57,16 @@ impl Feeder {
 
     /// Whichever piece is ready first stands for the call, so that the call is never refused because of its own others.
     fn submit(&self, piece: &Tokenized, admission: Admission, waker: Option<&Waker>) -> Result<Receipt<'static>> {
+        let feed = self.treatment.engine.balancer.least_busy(&self.feeds, Feed::load);
         let mut first_receipt = None;
         let admit = || {
-            first_receipt = Some(self.feed.submit(piece.request()?, Admission::Begun, waker)?);
+            first_receipt = Some(feed.submit(piece.request()?, Admission::Begun, waker)?);
             Ok(())
         };
         self.admitted.get_or_init(admit).clone()?;
         match first_receipt {
             Some(receipt) => Ok(receipt),
-            None => self.feed.submit(piece.request()?, admission, waker),
+            None => feed.submit(piece.request()?, admission, waker),
         }
     }
 }

@@ -16,13 +16,13 @@ use std::sync::{Arc, Weak};
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
 ///
-/// Any number of threads and tasks may share it. Their texts meet in one queue, and run together with no padding.
+/// Any number of threads and tasks may share it. Their texts meet in a device's queue, and run together with no padding.
 pub struct Encoder {
     engine: Slot<Arc<Engine>>,
     /// For `close`, which also ends a call that has outlasted `finish`.
     engine_in_use: Weak<Engine>,
     /// This and the fields below still answer once it is closed.
-    pipeline: Arc<Pipeline>,
+    pipelines: Arc<[Pipeline]>,
     model: String,
     task: Task,
     dimensions: usize,
@@ -56,11 +56,11 @@ impl Encoder {
         Self::with_options(model, None, EncoderOptions::default())
     }
 
-    /// Like [`Self::new`], in `context` if one is given.
+    /// Like [`Self::new`], in `context` if one is given, or else on the options' `devices`.
     pub fn with_options(model: &str, context: Option<&Context>, options: EncoderOptions) -> Result<Self> {
         let engine = Arc::new(wait::detached(|| Engine::open(model, context, options))?);
         Ok(Self {
-            pipeline: engine.pipeline.clone(),
+            pipelines: engine.pipelines.clone(),
             model: model.to_owned(),
             task: engine.model.task,
             dimensions: engine.dimensions(),
@@ -122,7 +122,7 @@ impl Encoder {
     /// Begins a call that is given its texts one by one, and can hand over its answers as they come.
     pub fn begin(&self, task: Task, options: &CallOptions) -> Result<Call> {
         let treatment = self.engine.get().and_then(|engine| Treatment::new(engine, task, options));
-        self.pipeline.count_error(treatment).map(Call::new)
+        self.pipelines[0].count_error(treatment).map(Call::new)
     }
 
     fn run(&self, task: Task, items: impl Iterator<Item = impl Push>, options: &CallOptions) -> Result<Answers> {
@@ -254,19 +254,32 @@ impl Encoder {
 
     /// What it has served so far. Each text counts as a request, and each token as a row.
     pub fn metrics(&self) -> Result<PipelineMetrics> {
-        self.pipeline.metrics()
+        let mut total = self.pipelines[0].metrics()?;
+        for pipeline in &self.pipelines[1..] {
+            total.add(&pipeline.metrics()?);
+        }
+        Ok(total)
+    }
+
+    /// Each device's part of [`Self::metrics`], in the order of `devices`. The first has the errors of no one device.
+    pub fn metrics_by_device(&self) -> Result<Vec<PipelineMetrics>> {
+        self.pipelines.iter().map(Pipeline::metrics).collect()
     }
 
     /// Refuses new calls, waits until those that have begun are served, and closes.
     pub fn finish(&self) -> Result<()> {
-        self.pipeline.finish()?;
+        self.pipelines.iter().try_for_each(Pipeline::refuse_new_requests)?;
+        self.pipelines.iter().try_for_each(Pipeline::finish)?;
         self.engine.close();
         Ok(())
     }
 
     /// Like [`Self::finish`], without blocking a thread.
     pub async fn finish_async(&self) -> Result<()> {
-        self.pipeline.finish_async().await?;
+        self.pipelines.iter().try_for_each(Pipeline::refuse_new_requests)?;
+        for pipeline in self.pipelines.iter() {
+            pipeline.finish_async().await?;
+        }
         self.engine.close();
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! interface   the public methods
 //! call        sends a call's `texts` to the `pool` and by the `feeder` to the queue, and collects its `answers`
 //! treatment   what a call does before and after the network: prompts, limits, scores and dimensions
-//! engine      a loaded model, in the pipeline that `backend` chose for it
+//! engine      a loaded model, in the pipeline that `backend` chose for it on each of its `devices`
 //! cpu, gpu    the two ways of running a `network`
 //! folder      a model's files, which `hub` finds, to its network and its tokenizer in `text`
 //! ```
@@ -30,6 +30,7 @@ mod texts;
 mod precision_check;
 
 mod backend;
+mod devices;
 
 mod engine;
 

@@ -52,6 +52,9 @@ pub struct EncoderOptions {
     pub max_waiting: Option<usize>,
     /// How long a call waits for a lane before it gets an error: for ever unless set.
     pub lane_timeout: Option<Duration>,
+    /// The devices that share its work, in place of a context. Each has a copy of the model in its primary context,
+    /// and lanes and a queue of its own.
+    pub devices: Vec<i32>,
 }
 
 /// The options of one call.

@@ -43,6 +43,8 @@ fn choose_prompt(engine: &Engine, options: &CallOptions) -> Result<String> {
         (None, None) => Ok(engine.model.default_prompt.clone().unwrap_or_default()),
         (None, Some(name)) => match prompts.get(name) {
             Some(prompt) => Ok(prompt.clone()),
+            // sentence-transformers knows these two names even for a folder that it did not save.
+            None if engine.model.task == Task::Embed && matches!(&name[..], "query" | "document") => Ok(String::new()),
             None => bail!(
                 InvalidArgument,
                 "{} has no prompt named {name:?}: choose from {:?}, or give its text as `prompt`",

@@ -23,6 +23,7 @@ pub struct EncoderOptions {
     pub max_packed_rows: Option<i64>,
     pub max_waiting: Option<i64>,
     pub lane_timeout_ms: Option<i64>,
+    pub devices: Vec<i32>,
 }
 
 impl EncoderOptions {
@@ -41,6 +42,7 @@ impl EncoderOptions {
             max_packed_rows: optional_size("max_packed_rows", self.max_packed_rows)?,
             max_waiting: optional_size("max_waiting", self.max_waiting)?,
             lane_timeout: timeout.map(|milliseconds| Duration::from_millis(milliseconds as u64)),
+            devices: self.devices,
         })
     }
 }

@@ -16,12 +16,31 @@ use std::task::{Context, Waker};
 /// `finish` waits for it, and the lanes stay, until it is dropped.
 pub(crate) struct Feed(Arc<Scheduler>);
 
+fn load(scheduler: &Scheduler) -> usize {
+    // In a forked child the lock may be held for ever. See Note [After a fork].
+    if process::forked() {
+        return 0;
+    }
+    let backlog = scheduler.queue.backlog();
+    backlog.in_line + backlog.lanes_out
+}
+
 impl Pipeline {
     pub(crate) fn feed(&self) -> Result<Feed> {
         let scheduler = self.scheduler.get()?;
         waiting::check_entry(&scheduler)?;
         scheduler.queue.admit_batch().map_err(|refusal| waiting::explain(&scheduler, refusal))?;
         Ok(Feed(scheduler))
+    }
+
+    /// The jobs that wait, and the packs that run.
+    pub(crate) fn load(&self) -> usize {
+        self.scheduler.borrow().map_or(0, |scheduler| load(&scheduler))
+    }
+
+    /// The first step of `finish`, for a caller that finishes several pipelines.
+    pub(crate) fn refuse_new_requests(&self) -> Result<()> {
+        self.begin_finishing().map(drop)
     }
 
     /// For a pipeline that has served only its own trials.
@@ -36,6 +55,11 @@ impl Pipeline {
 }
 
 impl Feed {
+    /// Like [`Pipeline::load`], but it still answers for a call that has outlasted `finish`.
+    pub(crate) fn load(&self) -> usize {
+        load(&self.0)
+    }
+
     /// Queues one request, and starts it if a lane is free. It never waits.
     ///
     /// Its results wake `waker`, even if the receipt has not been polled.

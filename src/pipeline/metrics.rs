@@ -79,6 +79,33 @@ pub struct PipelineMetrics {
     pub pinned_bytes: usize,
 }
 
+#[cfg(feature = "encoder")]
+impl PipelineMetrics {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.packs += other.packs;
+        self.rows += other.rows;
+        self.spare_rows += other.spare_rows;
+        self.fill = fill(self.rows, self.spare_rows);
+        self.waiting += other.waiting;
+        self.cancelled += other.cancelled;
+        for (kind, count) in &other.errors {
+            *self.errors.entry(kind.clone()).or_default() += count;
+        }
+        self.queue_time.add(&other.queue_time);
+        self.latency.add(&other.latency);
+        self.pack_size.add(&other.pack_size);
+        self.graphs += other.graphs;
+        self.device_bytes += other.device_bytes;
+        self.pinned_bytes += other.pinned_bytes;
+    }
+}
+
+fn fill(rows: usize, spare_rows: usize) -> f64 {
+    let rows_run = rows + spare_rows;
+    if rows_run == 0 { 1.0 } else { rows as f64 / rows_run as f64 }
+}
+
 /// Requests that came in one call.
 #[derive(Clone, Copy)]
 pub(super) struct Arrival {
@@ -194,13 +221,12 @@ impl Recorder {
             all.add(&lane.lock());
         }
         let Failures { cancelled, errors } = self.failures.lock().clone();
-        let rows_run = all.rows + all.spare_rows;
         PipelineMetrics {
             requests: all.latency.count,
             packs: all.pack_size.count,
             rows: all.rows,
             spare_rows: all.spare_rows,
-            fill: if rows_run == 0 { 1.0 } else { all.rows as f64 / rows_run as f64 },
+            fill: fill(all.rows, all.spare_rows),
             waiting: 0,
             cancelled,
             errors,

@@ -299,7 +299,7 @@ impl Pipeline {
     }
 
     /// There is none if the pipeline is closed already.
-    fn begin_finishing(&self) -> Result<Option<Finishing>> {
+    pub(super) fn begin_finishing(&self) -> Result<Option<Finishing>> {
         if process::forked() {
             return Err(process::forked_error());
         }

@@ -140,6 +140,14 @@ def test_prompts(call):
             call(encoder, "embed", "tea", prompt_name="nope")
 
 
+def test_an_embedder_with_no_prompts_knows_query_and_document():
+    with open_folder("classify_label_order", task="embed") as encoder:
+        for name in ("query", "document"):
+            assert_close(encoder.embed(["tea"], prompt_name=name), encoder.embed(["tea"]))
+        with pytest.raises(cushare.InvalidArgumentError, match="passage"):
+            encoder.embed("tea", prompt_name="passage")
+
+
 def test_dimensions_are_normalised_again_if_the_model_normalises(embedder, call):
     assert_close([call(embedder, "embed", "tea", dimensions=8)], [embedder.embed("tea")[:8]])
     with open_folder("cls_pooling") as encoder:

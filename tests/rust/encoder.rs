@@ -7,13 +7,17 @@ use std::pin::pin;
 
 const WORDS: [&str; 8] = ["tea", "jam", "bread", "ferry", "pier", "dawn", "crew", "boat"];
 
-fn texts() -> Vec<String> {
+pub fn texts() -> Vec<String> {
     WORDS.iter().flat_map(|first| WORDS.map(|second| format!("{first} {second}"))).collect()
 }
 
+pub fn folder(name: &str) -> String {
+    let models = std::env::var("CUSHARE_TEST_MODELS").expect("CUSHARE_TEST_MODELS is not set");
+    format!("{models}/folders/{name}")
+}
+
 fn open(name: &str, context: &Context, options: EncoderOptions) -> Outcome<Encoder> {
-    let models = std::env::var("CUSHARE_TEST_MODELS").map_err(|_| "CUSHARE_TEST_MODELS is not set")?;
-    Ok(Encoder::with_options(&format!("{models}/folders/{name}"), Some(context), options)?)
+    Ok(Encoder::with_options(&folder(name), Some(context), options)?)
 }
 
 /// Its packs are so small that a list soon has to wait.
@@ -22,7 +26,7 @@ fn small(context: &Context) -> Outcome<Encoder> {
     open("mean_pooling", context, options)
 }
 
-fn plain() -> CallOptions {
+pub fn plain() -> CallOptions {
     CallOptions::default()
 }
 
@@ -32,7 +36,7 @@ fn cosine(left: &[f32], right: &[f32]) -> f32 {
 }
 
 #[track_caller]
-fn assert_same(vector: &[f32], expected: &[f32]) {
+pub fn assert_same(vector: &[f32], expected: &[f32]) {
     assert_eq!(vector.len(), expected.len());
     assert!(cosine(vector, expected) >= 0.9999, "the cosine is {}", cosine(vector, expected));
 }

@@ -213,9 +213,10 @@ class JavaTest extends SdkTest {
         EncoderOptions built = EncoderOptions.builder()
                 .revision("v1").precision(Precision.BFLOAT16).truncate(true).task(EncoderTask.RERANK)
                 .pooling(Pooling.CLS).normalize(false).maxTokens(1).lanes(2).maxPackedRequests(3).maxPackedRows(4)
-                .maxWaiting(5).laneTimeoutMs(6).build();
+                .maxWaiting(5).laneTimeoutMs(6).devices(1, 0).build();
         EncoderOptions expected = new EncoderOptions(
-                "v1", Precision.BFLOAT16, true, EncoderTask.RERANK, Pooling.CLS, false, 1, 2, 3, 4L, 5L, 6L);
+                "v1", Precision.BFLOAT16, true, EncoderTask.RERANK, Pooling.CLS, false, 1, 2, 3, 4L, 5L, 6L,
+                List.of(1, 0));
         assertEquals(expected, built);
         assertEquals(
                 new CallOptions("a", "b", 1, false, true),

@@ -55,6 +55,16 @@ class EncoderSharingTest : SdkTest() {
     private fun places(count: Int) = List(count) { if (it % 50 < texts.size) it % 50 else 2 }
 
     @Test
+    @NeedsSimulator
+    fun twoDevicesShareAList() {
+        val encoder = Encoder(folder.path, EncoderOptions(devices = listOf(0, 1))).closedAfter()
+        val places = places(200)
+        assertRows(places.map(vectors::get), encoder.embed(places.map(texts::get)))
+        assertEquals(listOf(true, true), encoder.metricsByDevice().map { it.requests > 0 })
+        assertRefused<CudaException.InvalidArgument>("not both") { open(EncoderOptions(devices = listOf(1))) }
+    }
+
+    @Test
     fun sharedEncoder() {
         val encoder = open(EncoderOptions())
         val words = "night ferry north pier island dawn baker bread".split(" ")

@@ -1,6 +1,7 @@
 //! The tests that need two devices, or the simulator's controls.
 
 mod detector;
+mod encoder_devices;
 mod graph_property;
 mod onnx;
 mod property;

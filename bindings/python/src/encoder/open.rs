@@ -81,13 +81,14 @@ impl Encoder {
     #[new]
     #[pyo3(
         signature = (
-            name_or_path, *, revision = Given::MISSING, context = Given::MISSING, precision = Given::MISSING,
-            truncate = Given::MISSING, task = Given::MISSING, pooling = Given::MISSING, normalize = Given::MISSING,
-            max_tokens = Given::MISSING, lanes = Given::MISSING, max_packed_requests = Given::MISSING,
-            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING, lane_timeout_ms = Given::MISSING,
+            name_or_path, *, revision = Given::MISSING, context = Given::MISSING, devices = Given::MISSING,
+            precision = Given::MISSING, truncate = Given::MISSING, task = Given::MISSING, pooling = Given::MISSING,
+            normalize = Given::MISSING, max_tokens = Given::MISSING, lanes = Given::MISSING,
+            max_packed_requests = Given::MISSING, max_packed_rows = Given::MISSING, max_waiting = Given::MISSING,
+            lane_timeout_ms = Given::MISSING,
         ),
-        text_signature = "(name_or_path, *, revision=None, context=None, precision=None, truncate=False, task=None, \
-            pooling=None, normalize=None, max_tokens=None, lanes=None, max_packed_requests=None, \
+        text_signature = "(name_or_path, *, revision=None, context=None, devices=None, precision=None, truncate=False, \
+            task=None, pooling=None, normalize=None, max_tokens=None, lanes=None, max_packed_requests=None, \
             max_packed_rows=None, max_waiting=None, lane_timeout_ms=None)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's EncoderOptions")]
@@ -96,6 +97,7 @@ impl Encoder {
         name_or_path: Given,
         revision: Given,
         context: Given,
+        devices: Given,
         precision: Given,
         truncate: Given,
         task: Given,
@@ -110,6 +112,7 @@ impl Encoder {
     ) -> PyResult<Self> {
         let NameOrPath(model) = name_or_path.read("Encoder: `name_or_path`")?;
         let context = context.read_or("Encoder: `context`", None)?;
+        let devices: Option<Vec<i32>> = devices.read_or("Encoder: `devices`", None)?;
         let options = EncoderOptions {
             revision: revision.read_or("Encoder: `revision`", None)?,
             precision: precision.read_or("Encoder: `precision`", None)?,
@@ -123,6 +126,7 @@ impl Encoder {
             max_packed_rows: max_packed_rows.read_or("Encoder: `max_packed_rows`", None)?,
             max_waiting: max_waiting.read_or("Encoder: `max_waiting`", None)?,
             lane_timeout_ms: lane_timeout_ms.read_or("Encoder: `lane_timeout_ms`", None)?,
+            devices: devices.unwrap_or_default(),
         };
         // Otherwise the first call would, and might hold up an event loop.
         interpreter::import(py, "numpy")?;

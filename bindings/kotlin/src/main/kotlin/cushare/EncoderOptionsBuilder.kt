@@ -28,6 +28,8 @@ class EncoderOptionsBuilder internal constructor() {
 
     fun laneTimeoutMs(milliseconds: Long) = set(options.copy(laneTimeoutMs = milliseconds))
 
+    fun devices(vararg devices: Int) = set(options.copy(devices = devices.toList()))
+
     fun build(): EncoderOptions = options
 
     private fun set(changed: EncoderOptions): EncoderOptionsBuilder {
