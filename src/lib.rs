@@ -67,7 +67,9 @@ pub use diagnose::diagnose_onnxruntime;
 pub use diagnose::{Finding, diagnose};
 pub use driver::{nvrtc::add_nvrtc_folder, simulator::simulator_path, use_driver};
 #[cfg(feature = "encoder")]
-pub use encoder::{Answers, Call, CallOptions, Encoder, EncoderOptions, Pooling, Precision, Ranked, Task};
+pub use encoder::{
+    Answers, Call, CallOptions, Encoder, EncoderOptions, Pooling, Precision, Ranked, SpelledToken, Task,
+};
 pub use error::{BodyError, CudaError, Result};
 pub use kernel::{Arg, Dim3, Kernel, Module};
 pub use memory::{Buffer, PinnedBuffer};

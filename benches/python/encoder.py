@@ -1,7 +1,7 @@
 """The Encoder beside its rivals, in one run. It prints a line of JSON for each figure, and then a table of ratios.
 
 The parts are `lists` (with the library kernels and the floor), `calls` (with the padded batcher, and the other
-languages) and `sentence-transformers`. A missed target is only reported.
+languages), `sentence-transformers` and `server` (with the released example service). A missed target is only reported.
 """
 
 import argparse
@@ -16,19 +16,21 @@ from pathlib import Path
 from typing import Any
 
 import encoder_cushare
+import encoder_server
 import encoder_workload
 import measure
 from encoder_workload import Figure, Workload
 
-PARTS = ["lists", "calls", "sentence-transformers"]
-OURS = ("python", "rust", "kotlin", "swift")
+PARTS = ["lists", "calls", "sentence-transformers", "server"]
+LANGUAGES = ("python", "rust", "kotlin", "swift")
+OURS = (*LANGUAGES, "server")
 
 
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--tokenizer", type=Path, required=True, help="all-MiniLM-L6-v2's tokenizer.json")
-    add("--bundle", type=Path, help="a GPU bundle, whose other languages are measured too")
+    add("--bundle", type=Path, help="a GPU bundle, whose other languages and server are measured too")
     add(
         "--models", nargs="+", choices=["minilm", "base"], default=["minilm", "base"], help="the shapes of model (both)"
     )
@@ -76,7 +78,8 @@ def measure_all(options: argparse.Namespace, folder: Path, rivals: ProcessPoolEx
 
     workloads = [Workload(folder, model, options.texts, options.seconds, options.repeats) for model in options.models]
     encoder_workload.write_texts(workloads[0], options.tokenizer)
-    programs = [options.bundle / language / "bench" for language in OURS[1:]] if options.bundle else []
+    programs = [options.bundle / language / "bench" for language in LANGUAGES[1:]] if options.bundle else []
+    tools = options.bundle / "server" if options.bundle else None
     for workload in workloads:
         scale = options.scale if workload is workloads[0] else 1
         in_rivals("encoder_rivals", "write_model", workload, options.tokenizer)
@@ -92,6 +95,10 @@ def measure_all(options: argparse.Namespace, folder: Path, rivals: ProcessPoolEx
             note_rival("encoder_rivals", "padded_batcher", workload, options.callers)
         if "sentence-transformers" in options.parts:
             note_rival("encoder_rivals", "sentence_transformers_in_float16", workload)
+        if "server" in options.parts and tools and tools.exists() and workload is workloads[0]:
+            note(encoder_server.ours, workload, tools)
+            if not options.no_rivals:
+                note(encoder_server.released_example, workload, tools)
     return figures
 
 

@@ -1,5 +1,6 @@
 //! What a call gives back.
 
+use super::cpu::normalize;
 use crate::base::heap;
 use crate::error::{Result, bail};
 use std::ops::Range;
@@ -11,6 +12,7 @@ pub struct Answers {
     columns: usize,
     /// Where each text's rows end. There is none if each has one row.
     row_ends: Option<Vec<usize>>,
+    pub(super) tokens: usize,
 }
 
 /// One of the documents of a reranking.
@@ -24,7 +26,7 @@ pub struct Ranked {
 
 impl Answers {
     pub(super) fn new(columns: usize, has_row_for_each_token: bool) -> Self {
-        Self { values: Vec::new(), columns, row_ends: has_row_for_each_token.then(Vec::new) }
+        Self { values: Vec::new(), columns, row_ends: has_row_for_each_token.then(Vec::new), tokens: 0 }
     }
 
     pub(super) fn take(&mut self) -> Self {
@@ -62,6 +64,16 @@ impl Answers {
     /// The length of a row: a vector's dimensions, or the count of labels.
     pub fn columns(&self) -> usize {
         self.columns
+    }
+
+    /// How many tokens the model read for these answers, with prompts and special tokens.
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// Scales each row to length 1.
+    pub fn normalize(&mut self) {
+        self.values.chunks_exact_mut(self.columns).for_each(normalize);
     }
 
     /// The rows of the text at this place, which must be below [`Self::len`].

@@ -8,13 +8,12 @@ use super::engine::Engine;
 use super::feeder::{Feeder, Queued, QueuedGroup};
 use super::pool::{self, Sleeper, Urgency, answer, lost_task};
 use super::texts::{Group, Item, Tokenized};
-use super::treatment::Treatment;
+use super::treatment::{Pieces, Treatment};
 use crate::base::{process, wait};
 use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result, bail};
 use crate::pipeline::{Admission, Output};
 use futures_channel::oneshot;
-use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt;
@@ -91,6 +90,12 @@ impl Call {
     /// Adds a pair of texts, such as a query and a document. It never waits.
     pub fn push_pair(&mut self, first: &str, second: &str) -> Result<()> {
         let outcome = self.push_item(Item { first, second: Some(second) });
+        self.note(outcome)
+    }
+
+    /// Adds a text as ids from the model's own tokenizer, with its special tokens. They get no prompt, and are never cut.
+    pub fn push_ids(&mut self, ids: &[u32]) -> Result<()> {
+        let outcome = self.check().and_then(|()| self.queue_now(|treatment, place| treatment.take_ids(place, ids)));
         self.note(outcome)
     }
 
@@ -196,9 +201,9 @@ impl Call {
     }
 
     /// For a call that has sent no group off. Unless that gives one piece, the group is sent off after all.
-    fn tokenize_all(&self) -> Result<SmallVec<[Tokenized; 1]>> {
+    fn tokenize_all(&self) -> Result<Pieces> {
         if self.filling.len() == 0 {
-            return Ok(SmallVec::new());
+            return Ok(Pieces::new());
         }
         self.treatment.tokenize(0, self.filling.items())
     }
@@ -212,8 +217,15 @@ impl Call {
             self.filling.push(item);
             return Ok(());
         }
+        self.queue_now(|treatment, place| treatment.tokenize(place, std::iter::once(item)))
+    }
+
+    /// Queues one text from this thread, as a group of its own.
+    fn queue_now(&mut self, tokenize: impl FnOnce(&Treatment, usize) -> Result<Pieces> + Send) -> Result<()> {
+        self.send_group(Sleeper(None))?;
         let (feeder, admission, sender) = self.next_group()?;
-        let queued = wait::detached(|| feeder.queue(self.filling.start, std::iter::once(item), admission, None));
+        let place = self.filling.start;
+        let queued = wait::detached(|| feeder.queue(|treatment| tokenize(treatment, place), admission, None));
         // Errors reach the caller in the order of their texts.
         _ = sender.send(queued);
         self.filling.start += 1;
@@ -242,7 +254,8 @@ impl Call {
         let (feeder, admission, sender) = self.next_group()?;
         let urgency = if admission == Admission::Background { Urgency::Background } else { Urgency::Normal };
         pool::run(urgency, move || {
-            let queued = feeder.queue(group.start, group.items(), admission, sleeper.0.as_ref());
+            let tokenize = |treatment: &Treatment| treatment.tokenize(group.start, group.items());
+            let queued = feeder.queue(tokenize, admission, sleeper.0.as_ref());
             if queued.is_ok() {
                 sleeper.leave_to_queue();
             }

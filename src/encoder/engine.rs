@@ -11,10 +11,11 @@ use crate::base::{report, threads};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::pipeline::{Output, Pipeline, Request};
+use crossbeam_utils::CachePadded;
 use futures_channel::oneshot;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(super) struct Engine {
     pub(super) name: String,
@@ -26,6 +27,8 @@ pub(super) struct Engine {
     /// One for each device. The first also counts the errors that arise outside any queue.
     pub(super) pipelines: Arc<[Pipeline]>,
     pub(super) balancer: Balancer,
+    /// Summed over all threads.
+    pub(super) tokenizing_nanos: CachePadded<AtomicU64>,
     first_context: Context,
     /// For texts that overflow half precision. It is made when the first one does, on the first device.
     float32_pipeline: OnceCell<Pipeline>,
@@ -64,6 +67,7 @@ impl Engine {
             precision,
             pipelines: pipelines.into(),
             balancer: Balancer::default(),
+            tokenizing_nanos: CachePadded::default(),
             first_context: contexts.swap_remove(0),
             float32_pipeline: OnceCell::new(),
             is_closed: AtomicBool::new(false),

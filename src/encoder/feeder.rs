@@ -1,7 +1,7 @@
 //! The part of a call that the pool's threads share: it tokenizes the call's groups, and queues them.
 
-use super::texts::{Item, Tokenized};
-use super::treatment::Treatment;
+use super::texts::Tokenized;
+use super::treatment::{Pieces, Treatment};
 use crate::error::{Result, bail};
 use crate::pipeline::{Admission, Feed, Pipeline, Receipt};
 use once_cell::sync::OnceCell;
@@ -37,11 +37,10 @@ impl Feeder {
         self.is_cancelled.store(true, Relaxed);
     }
 
-    /// Queues the items from place `start` of the call. Their results wake `waker`.
-    pub(super) fn queue<'a>(
+    /// Queues the pieces that `tokenize` makes, unless the call is cancelled. Their results wake `waker`.
+    pub(super) fn queue(
         &self,
-        start: usize,
-        items: impl Iterator<Item = Item<'a>>,
+        tokenize: impl FnOnce(&Treatment) -> Result<Pieces>,
         admission: Admission,
         waker: Option<&Waker>,
     ) -> QueuedGroup {
@@ -49,7 +48,7 @@ impl Feeder {
             bail!(Interrupted, "the call was cancelled");
         }
         let mut queued = SmallVec::new();
-        for piece in self.treatment.tokenize(start, items)? {
+        for piece in tokenize(&self.treatment)? {
             queued.push(Queued { receipt: self.submit(&piece, admission, waker)?, piece });
         }
         Ok(queued)

@@ -3,16 +3,20 @@
 use super::answers::{Answers, Ranked};
 use super::call::{BRIEF_BYTES, Call};
 use super::engine::Engine;
+use super::network::Pooling;
 use super::options::{CallOptions, EncoderOptions, Precision, Task};
 use super::pool::{self, Urgency};
-use super::treatment::Treatment;
+use super::text::SpelledToken;
+use super::treatment::{Treatment, choose_prompt};
 use crate::base::{process, slot::Slot, wait};
 use crate::context::Context;
 use crate::error::Result;
 use crate::pipeline::{Pipeline, PipelineMetrics};
 use futures_channel::oneshot;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
 ///
@@ -97,6 +101,11 @@ impl Encoder {
         self.precision
     }
 
+    /// The ways in which a text's rows become one. There are none if each token keeps its own.
+    pub fn pooling(&self) -> Result<Vec<Pooling>> {
+        Ok(self.engine.borrow()?.model.network.pooling.clone())
+    }
+
     /// A text's ids, with the special tokens and no prompt. They are never cut.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
         process::check()?;
@@ -117,6 +126,13 @@ impl Encoder {
             pool::answer(sender, ids);
         })?;
         receiver.await.map_err(|_| pool::lost_task())?
+    }
+
+    /// The tokens that a call with these options makes of a text, with its prompt and the special tokens, uncut.
+    pub fn spell(&self, text: &str, options: &CallOptions) -> Result<Vec<SpelledToken>> {
+        process::check()?;
+        let engine = self.engine.get()?;
+        engine.model.tokenizer.spell(&(choose_prompt(&engine, options)? + text))
     }
 
     /// Begins a call that is given its texts one by one, and can hand over its answers as they come.
@@ -264,6 +280,11 @@ impl Encoder {
     /// Each device's part of [`Self::metrics`], in the order of `devices`. The first has the errors of no one device.
     pub fn metrics_by_device(&self) -> Result<Vec<PipelineMetrics>> {
         self.pipelines.iter().map(Pipeline::metrics).collect()
+    }
+
+    /// The time that its calls have spent tokenizing, summed over all threads.
+    pub fn tokenizing_time(&self) -> Result<Duration> {
+        Ok(Duration::from_nanos(self.engine.borrow()?.tokenizing_nanos.load(Relaxed)))
     }
 
     /// Refuses new calls, waits until those that have begun are served, and closes.

@@ -49,3 +49,4 @@ pub(crate) use folder::any_family;
 pub use interface::Encoder;
 pub use network::Pooling;
 pub use options::{CallOptions, EncoderOptions, Precision, Task};
+pub use text::SpelledToken;

@@ -68,6 +68,8 @@ pub struct CallOptions {
     pub dimensions: Option<usize>,
     /// Replaces the encoder's `truncate`.
     pub truncate: Option<bool>,
+    /// Cuts the second text of each pair to this many tokens, before the pair is held to the limit.
+    pub max_document_tokens: Option<usize>,
     /// Gives a classifier's or a reranker's logits, without its activation.
     pub raw: bool,
 }

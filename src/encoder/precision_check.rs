@@ -4,7 +4,7 @@ use super::cpu::CpuNetwork;
 use super::folder::Description;
 use super::gpu::PackLimits;
 use super::options::Task;
-use super::text::Fit;
+use super::text::{Fit, Limit};
 use super::texts::Tokenized;
 use crate::error::Result;
 use crate::pipeline::Pipeline;
@@ -37,7 +37,7 @@ impl Sample {
         for text in TEXTS {
             let second = (model.task == Task::Rerank).then_some(TEXTS[0]);
             let mut tokens = Vec::new();
-            let fit = model.tokenizer.encode("", text, second, model.max_tokens, true, &mut tokens)?;
+            let fit = model.tokenizer.encode("", text, second, Limit::new(model.max_tokens, true), &mut tokens)?;
             if fit == Fit::TooLong || tokens.is_empty() || network.embeddings.find_without_row(&tokens).is_some() {
                 continue;
             }

@@ -5,18 +5,22 @@ use super::cpu::normalize;
 use super::engine::Engine;
 use super::network::{Step, Token};
 use super::options::{CallOptions, Task};
-use super::text::Fit;
+use super::text::{Fit, Limit};
 use super::texts::{Item, Tokenized};
 use crate::error::{Result, bail};
 use smallvec::SmallVec;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+pub(super) type Pieces = SmallVec<[Tokenized; 1]>;
 
 pub(super) struct Treatment {
     pub(super) engine: Arc<Engine>,
     prompt: String,
     /// How many of each text's first tokens the pooling leaves out.
     unpooled_tokens: usize,
-    truncate: bool,
+    limit: Limit,
     columns: usize,
     normalizes_again: bool,
     applies_scoring: bool,
@@ -35,7 +39,7 @@ fn check_task(engine: &Engine, wanted: Task) -> Result<()> {
     bail!(InvalidArgument, "{} was opened as {remedy}, or open it with another `task`", engine.name)
 }
 
-fn choose_prompt(engine: &Engine, options: &CallOptions) -> Result<String> {
+pub(super) fn choose_prompt(engine: &Engine, options: &CallOptions) -> Result<String> {
     let prompts = &engine.model.prompts;
     match (&options.prompt, &options.prompt_name) {
         (Some(_), Some(_)) => bail!(InvalidArgument, "give `prompt` or `prompt_name`, not both"),
@@ -72,7 +76,11 @@ impl Treatment {
         Ok(Self {
             unpooled_tokens: if is_prompt_pooled { 0 } else { model.tokenizer.prompt_length(&prompt)? },
             prompt,
-            truncate: options.truncate.unwrap_or(engine.options.truncate),
+            limit: Limit {
+                tokens: model.max_tokens,
+                truncate: options.truncate.unwrap_or(engine.options.truncate),
+                second_tokens: options.max_document_tokens.unwrap_or(usize::MAX),
+            },
             columns,
             normalizes_again: options.dimensions.is_some()
                 && matches!(model.network.steps.last(), Some(Step::Normalize)),
@@ -86,21 +94,16 @@ impl Treatment {
     }
 
     /// Tokenizes the items from place `start` of the call, in as few pieces as fit a pack each.
-    pub(super) fn tokenize<'a>(
-        &self,
-        start: usize,
-        items: impl Iterator<Item = Item<'a>>,
-    ) -> Result<SmallVec<[Tokenized; 1]>> {
-        let Engine { model, pack, .. } = &*self.engine;
-        let limit = model.max_tokens;
+    pub(super) fn tokenize<'a>(&self, start: usize, items: impl Iterator<Item = Item<'a>>) -> Result<Pieces> {
+        let Engine { model, pack, tokenizing_nanos, .. } = &*self.engine;
+        let began = Instant::now();
+        let limit = self.limit.tokens;
         let mut pieces = SmallVec::new();
         let mut piece = Tokenized { start, ..Tokenized::default() };
         for (place, Item { first, second }) in (start..).zip(items) {
             let noun = if second.is_some() { "pair" } else { "text" };
             let before = piece.tokens.len();
-            if model.tokenizer.encode(&self.prompt, first, second, limit, self.truncate, &mut piece.tokens)?
-                == Fit::TooLong
-            {
+            if model.tokenizer.encode(&self.prompt, first, second, self.limit, &mut piece.tokens)? == Fit::TooLong {
                 bail!(
                     TooLarge,
                     "{noun} {place} has more than {limit} tokens, which is the limit: split it, or set `truncate` to cut it"
@@ -111,13 +114,7 @@ impl Treatment {
             if length == 0 {
                 bail!(InvalidArgument, "{noun} {place} has no tokens, and this model's tokenizer adds none of its own");
             }
-            if let Some(Token { id, kind, .. }) = model.network.embeddings.find_without_row(own) {
-                bail!(
-                    InvalidArgument,
-                    "{noun} {place} has the token {id} of type {kind}, for which the model's weights have no row"
-                );
-            }
-            model.network.embeddings.numbering.apply(own);
+            self.check_and_number(noun, place, own)?;
             for token in own.iter_mut().take(self.unpooled_tokens) {
                 token.is_pooled = 0;
             }
@@ -128,7 +125,34 @@ impl Treatment {
             piece.lengths.push(length);
         }
         pieces.push(piece);
+        tokenizing_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
         Ok(pieces)
+    }
+
+    /// The piece for a text that its caller has tokenized.
+    pub(super) fn take_ids(&self, place: usize, ids: &[u32]) -> Result<Pieces> {
+        let (count, limit) = (ids.len(), self.limit.tokens);
+        if count == 0 {
+            bail!(InvalidArgument, "text {place} has no token ids");
+        }
+        if count > limit {
+            bail!(TooLarge, "text {place} has {count} token ids, and the limit is {limit}: ids are never cut");
+        }
+        let mut tokens: Vec<_> = ids.iter().map(|&id| Token { id, position: 0, kind: 0, is_pooled: 1 }).collect();
+        self.check_and_number("text", place, &mut tokens)?;
+        Ok(SmallVec::from([Tokenized { start: place, tokens, lengths: vec![count] }]))
+    }
+
+    fn check_and_number(&self, noun: &str, place: usize, tokens: &mut [Token]) -> Result<()> {
+        let embeddings = &self.engine.model.network.embeddings;
+        if let Some(Token { id, kind, .. }) = embeddings.find_without_row(tokens) {
+            bail!(
+                InvalidArgument,
+                "{noun} {place} has the token {id} of type {kind}, for which the model's weights have no row"
+            );
+        }
+        embeddings.numbering.apply(tokens);
+        Ok(())
     }
 
     /// Each text's part of the network's rows for `piece`.
@@ -151,6 +175,7 @@ impl Treatment {
     pub(super) fn add_answers(&self, piece: &Tokenized, rows: &[f32], answers: &mut Answers) -> Result<()> {
         let width = self.engine.model.network.output_width();
         answers.reserve_rows(rows.len() / width)?;
+        answers.tokens += piece.tokens.len();
         for own in self.split(piece, rows) {
             for row in own.chunks_exact(width) {
                 let kept = answers.push_row(row);

@@ -60,7 +60,7 @@ impl CallOptions {
     fn checked(self) -> Result<crate::CallOptions> {
         let Self { prompt, prompt_name, dimensions, truncate, raw } = self;
         let dimensions = optional_size("dimensions", dimensions)?;
-        Ok(crate::CallOptions { prompt, prompt_name, dimensions, truncate, raw })
+        Ok(crate::CallOptions { prompt, prompt_name, dimensions, truncate, raw, max_document_tokens: None })
     }
 }
 

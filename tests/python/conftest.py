@@ -18,7 +18,6 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulator: needs two devices or the simulator's controls")
     config.addinivalue_line("markers", "gpu: needs a real GPU and the libraries that use one")
-    config.addinivalue_line("markers", "any_service: holds for the embeddings service in every language")
 
 
 def pytest_runtest_setup(item):

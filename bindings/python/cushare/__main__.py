@@ -1,6 +1,7 @@
 """`python -m cushare`: its commands are `demo`, `doctor`, `export` and `simulate`."""
 
 import argparse
+import logging
 import signal
 import sys
 from pathlib import Path
@@ -62,6 +63,13 @@ def _add_export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-tokens", metavar="N", type=_positive, help="the most tokens in a text (the model's)")
 
 
+def serve(arguments: list[str]) -> int:
+    """The server reads its own options, writes its own log, and handles its own signals."""
+    logging.getLogger("cushare").disabled = True
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return cushare._native._serve(["cushare", "serve", *arguments])
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, but is {text!r}")
@@ -69,9 +77,12 @@ def _positive(text: str) -> int:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["serve"]:
+        return serve(sys.argv[2:])
     parser = argparse.ArgumentParser(prog="python -m cushare", description=cushare.__doc__)
     parser.add_argument("--version", action="version", version=cushare.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("serve", help="serve models over HTTP, in OpenAI's, Cohere's and TEI's protocols")
     commands.add_parser("doctor", help="examine the driver, the devices, NVRTC, the kernel cache and ONNX Runtime")
     demo = commands.add_parser("demo", help="embed sentences from many threads, check each vector, and show a search")
     demo.add_argument("--threads", type=_positive, default=8, help="threads, each with one request in flight (8)")

@@ -43,6 +43,7 @@ mod results;
 mod run;
 mod run_many;
 mod scopes;
+mod serve;
 mod spec;
 
 #[allow(clippy::complexity, clippy::style, clippy::empty_docs, reason = "one template for all calls")]
@@ -64,6 +65,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     aio::register(module)?;
     body::register(module)?;
     folder::register(module)?;
+    serve::register(module)?;
     spec::register(module)?;
     logging::install(module)?;
     gil::install(module)?;

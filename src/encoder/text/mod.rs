@@ -44,6 +44,33 @@ pub(super) enum Fit {
     TooLong,
 }
 
+/// One token of a text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpelledToken {
+    /// Its number in the model's vocabulary.
+    pub id: u32,
+    /// How that vocabulary writes it.
+    pub text: String,
+    /// Whether the tokenizer put it round the text.
+    pub is_special: bool,
+}
+
+/// How long a text or a pair may be.
+#[derive(Clone, Copy)]
+pub(super) struct Limit {
+    pub(super) tokens: usize,
+    /// Whether one that has more is cut.
+    pub(super) truncate: bool,
+    /// The second text of a pair is always cut to this many.
+    pub(super) second_tokens: usize,
+}
+
+impl Limit {
+    pub(super) fn new(tokens: usize, truncate: bool) -> Self {
+        Self { tokens, truncate, second_tokens: usize::MAX }
+    }
+}
+
 pub(super) struct Tokenizer {
     splitter: Splitter,
     single: Template,
@@ -110,27 +137,35 @@ impl Tokenizer {
         Ok(ids)
     }
 
+    /// The same tokens, as the vocabulary writes them.
+    pub(super) fn spell(&self, text: &str) -> Result<Vec<SpelledToken>> {
+        let ids = self.ids(text)?;
+        let own_places = self.single.prefix.len()..ids.len() - self.single.suffix.len();
+        let spell =
+            |(place, id)| SpelledToken { id, text: self.splitter.spell(id), is_special: !own_places.contains(&place) };
+        Ok(ids.into_iter().enumerate().map(spell).collect())
+    }
+
     /// Appends the tokens of a text or a pair, with `prompt` before the first text. Their positions are left at 0.
-    /// If there are more than `limit`, they are cut when `truncate` is set, and otherwise nothing is appended.
+    /// If they are too many and may not be cut, nothing is appended.
     pub(super) fn encode(
         &self,
         prompt: &str,
         first: &str,
         second: Option<&str>,
-        limit: usize,
-        truncate: bool,
+        limit: Limit,
         out: &mut Vec<Token>,
     ) -> Result<Fit> {
         let template = if second.is_some() { &self.pair } else { &self.single };
-        let Some(room) = limit.checked_sub(template.n_special()) else { return Ok(Fit::TooLong) };
+        let Some(room) = limit.tokens.checked_sub(template.n_special()) else { return Ok(Fit::TooLong) };
         let texts = [[prompt, first], ["", second.unwrap_or("")]];
 
         // One token more than there is room for shows that a text is too long.
         let wanted = room.saturating_add(1);
         let mut first_ids = self.leading_ids(texts[0], wanted)?;
-        let mut second_ids = self.leading_ids(texts[1], wanted)?;
+        let mut second_ids = self.leading_ids(texts[1], wanted.min(limit.second_tokens))?;
         if first_ids.len() + second_ids.len() > room {
-            if !truncate {
+            if !limit.truncate {
                 return Ok(Fit::TooLong);
             }
             let (first_length, second_length) = self.share(room, first_ids.len(), second_ids.len(), texts)?;

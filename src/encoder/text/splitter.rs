@@ -46,6 +46,11 @@ impl Splitter {
         Ok(())
     }
 
+    /// A template can name an id that the vocabulary lacks, which has no spelling.
+    pub(super) fn spell(&self, id: u32) -> String {
+        self.pipeline.id_to_token(id).unwrap_or_default()
+    }
+
     /// Whether a word can be split into any number of pieces. WordPiece makes one unknown token of a long word.
     pub(super) fn splits_long_words(&self) -> bool {
         !matches!(self.pipeline.get_model(), Model::WordPiece(_))

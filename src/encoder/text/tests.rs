@@ -84,7 +84,7 @@ fn whole(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
 
 fn cut(tokenizer: &Tokenizer, prompt: &str, first: &str, second: Option<&str>, limit: usize) -> Vec<Token> {
     let mut tokens = Vec::new();
-    assert_eq!(tokenizer.encode(prompt, first, second, limit, true, &mut tokens).unwrap(), Fit::Fits);
+    assert_eq!(tokenizer.encode(prompt, first, second, Limit::new(limit, true), &mut tokens).unwrap(), Fit::Fits);
     tokens
 }
 
@@ -159,7 +159,8 @@ fn the_longer_text_of_a_pair_is_cut_first_and_gets_the_odd_token() {
 fn a_text_past_the_limit_appends_nothing_unless_it_may_be_cut() {
     let tokenizer = word_piece().open();
     let mut tokens = Vec::new();
-    let mut encode = |second, limit| tokenizer.encode("the ", "tea", second, limit, false, &mut tokens).unwrap();
+    let mut encode =
+        |second, limit| tokenizer.encode("the ", "tea", second, Limit::new(limit, false), &mut tokens).unwrap();
     assert_eq!([encode(None, 3), encode(None, 1), encode(Some("tea"), 5)], [Fit::TooLong; 3]);
     assert_eq!([encode(None, 4), encode(Some("tea"), 6), encode(Some(""), usize::MAX)], [Fit::Fits; 3]);
     assert_eq!(tokens.len(), 4 + 6 + 5);
