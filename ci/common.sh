@@ -119,13 +119,6 @@ for artifact in map(json.loads, sys.stdin):
 ' "$1"
 }
 
-# Builds Rust's reference, and compares the interface in it with api/rust.txt: check_rust_interface [--update]
-check_rust_interface() {
-  RUSTDOCFLAGS="--deny warnings" cargo doc --quiet --no-deps --package cushare
-  python3 ci/rust-api.py "$TARGET/doc/cushare" >build/rust-interface
-  python3 ci/compare-api.py api/rust.txt build/rust-interface "$@"
-}
-
 # Calls the script's functions that are named, or all of them: run_parts "PART..." [PART... | suite NAME]
 run_parts() {
   local known=$1 part parts=("${@:2}")
