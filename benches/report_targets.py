@@ -88,16 +88,6 @@ def _waiting(title: str, subject: str) -> Target:
     return Target(title, Side("callers-waiting", subject, 8), None, "at most", 0.5, "cpu_cores")
 
 
-def _onnx_packed(language: str, share: float, lead: float | None = None) -> list[Target]:
-    ours = Side("onnx-packed", f"cushare-{language.lower()}", 256)
-    case = f"packed ONNX, 256 {language} tasks"
-    found = [Target(f"{case}, against ready-made packs", ours, Side(ours.workload, _PACKS, 256), "at least", share)]
-    if lead is not None:
-        padded = Side(ours.workload, _PADDED, 256)
-        found.append(Target(f"{case}, against the best padded batcher", ours, padded, "at least", lead))
-    return found
-
-
 _PADDED = "padded-graphs*"
 _PACKS = "ready-packs*"
 _FIXED = [
@@ -137,26 +127,6 @@ _FIXED = [
         Side("onnx-ordinary", "one-session", 8),
         "at least",
         3,
-    ),
-    *_onnx_packed("Rust", 0.85, lead=2.5),
-    *_onnx_packed("Kotlin", 0.85, lead=2.5),
-    *_onnx_packed("Swift", 0.75),
-    *_onnx_packed("Python", 0.75),
-    Target(
-        "ONNX BERT-base, device memory of each further lane, over that of the weights",
-        Side("onnx-memory", "cushare-4-lanes"),
-        None,
-        "at most",
-        0.5,
-        "lane_over_weights",
-    ),
-    Target(
-        "the same without graphs",
-        Side("onnx-memory", "cushare-4-lanes-no-graphs"),
-        None,
-        "at most",
-        0.5,
-        "lane_over_weights",
     ),
     _dense("Rust", 1.0),
     _dense("Kotlin", 0.8),

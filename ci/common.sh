@@ -85,7 +85,7 @@ need_onnxruntime() {
 need_models() {
   if [ -z "${CUSHARE_TEST_MODELS:-}" ]; then
     # The number rises when the folder's contents change.
-    export CUSHARE_TEST_MODELS=$TOOLS/test-models-2
+    export CUSHARE_TEST_MODELS=$TOOLS/test-models-3
     make_once "$CUSHARE_TEST_MODELS/expected.txt" ci/make-test-models "$CUSHARE_TEST_MODELS"
   fi
   # The tiny models have a variable of their own, since a GPU bundle holds them and none of the rest.
@@ -98,6 +98,12 @@ copy_test_folders() {
   mkdir "$1"
   cp -rL "$CUSHARE_TEST_FOLDERS"/{mean_pooling,unicode_text,prompt_by_default,rerank_token_types} \
     "$CUSHARE_TEST_FOLDERS"/{classify_label_order,classify_tokens} "$1"
+}
+
+# Puts MiniLM's published ONNX file where the guides' `hf download` line would: link_onnx_minilm FOLDER
+link_onnx_minilm() {
+  mkdir "$1/onnx"
+  ln -s "$CUSHARE_TEST_MODELS/xenova-minilm.onnx" "$1/onnx/model.onnx"
 }
 
 # Builds the library that Kotlin and Swift load, with the simulator inside, as $TARGET/release/libcushare.so.

@@ -14,7 +14,6 @@ import kotlin.system.exitProcess
 
 private val USAGE = """
     usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]
-           bench --onnx FILE [--seconds 1] [--repeats 3]
            bench --encoder FOLDER --texts FILE [--callers 1,8,256] [--seconds 1]
 """.trimIndent()
 
@@ -114,12 +113,11 @@ fun main(arguments: Array<String>) {
         "--max-rows" to if (isSimulated) "4" else "512",
     )
     for (pair in arguments.toList().chunked(2)) {
-        if (pair.size < 2 || (pair[0] !in options && pair[0] !in setOf("--onnx", "--encoder", "--texts"))) usage()
+        if (pair.size < 2 || (pair[0] !in options && pair[0] !in setOf("--encoder", "--texts"))) usage()
         options[pair[0]] = pair[1]
     }
     val seconds = options.getValue("--seconds").toDoubleOrNull()?.takeIf { it > 0 } ?: usage()
     val repeats = positive(options.getValue("--repeats"))
-    options["--onnx"]?.let { return println(measurePackedFile(it, seconds, repeats)) }
     options["--encoder"]?.let { model ->
         val callers = options.getValue("--callers").split(",").map(::positive)
         return measureEncoder(model, options["--texts"] ?: usage(), callers, seconds)

@@ -4,7 +4,6 @@ mod bare;
 mod driver;
 mod encoder;
 mod measure;
-mod onnx;
 mod served;
 mod workload;
 
@@ -30,8 +29,6 @@ pub struct Options {
     simulated: bool,
     only: Option<String>,
     subjects: Option<String>,
-    /// A packed file, which is then the only workload.
-    onnx: Option<String>,
 }
 
 impl Options {
@@ -48,12 +45,11 @@ impl Options {
             max_rows: flags.opt_value_from_str("--max-rows")?.unwrap_or(if simulated { 1 } else { 512 }),
             only: flags.opt_value_from_str("--only")?,
             subjects: flags.opt_value_from_str("--subjects")?,
-            onnx: flags.opt_value_from_str("--onnx")?,
         };
         if !flags.finish().is_empty()
             || options.threads.iter().chain([&options.repeats, &options.max_rows]).any(|&n| n == 0)
         {
-            let flags = "--threads 1,4 --seconds S --repeats N --max-rows N --only A,B --subjects A,B --onnx FILE";
+            let flags = "--threads 1,4 --seconds S --repeats N --max-rows N --only A,B --subjects A,B";
             return Err(format!("the flags are {flags}").into());
         }
         Ok(options)
@@ -185,9 +181,6 @@ fn main() -> Outcome {
     }
     let options = &Options::parse()?;
     let context = Context::primary(0)?;
-    if let Some(path) = &options.onnx {
-        return options.report("onnx-packed", "cushare-rust", || onnx::measure(&context, path, options));
-    }
     let workload = &Workload::new(options.max_rows);
     let driver = &Driver::open(&match std::env::var("CUSHARE_DRIVER").unwrap_or_default().as_str() {
         "" => "libcuda.so.1".into(),

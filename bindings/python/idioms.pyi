@@ -230,7 +230,7 @@ class Pipeline:
     ) -> Pipeline:
         """Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
 
-        A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+        A file in cushare's packed format packs its callers. Any other packs only if `max_packed_requests` is set,
         and a check shows no change in its answers.
         """
     @property

@@ -1,4 +1,4 @@
-//! The arrays that a file's pipeline declares, and the metadata of an exported file. See docs/onnx.md for the format.
+//! The arrays that a file's pipeline declares, and the metadata of a packed file. See docs/onnx.md for the format.
 
 use super::file::ModelFile;
 use super::library::c_text;
@@ -48,7 +48,7 @@ impl Feeds {
     }
 }
 
-/// The limits on a request to an exported file.
+/// The limits on a request to a packed file.
 #[derive(Clone, Copy)]
 pub(super) struct TokenLimits {
     pub(super) min: usize,

@@ -1,6 +1,6 @@
-//! A CPU kernel for `com.microsoft.PackedMultiHeadAttention`, so that exported files run on the simulator.
+//! A CPU kernel for `com.microsoft.PackedMultiHeadAttention`, so that packed files run on the simulator.
 //!
-//! ONNX Runtime has the operator only for CUDA. This takes the form that the exporter writes: separate queries, keys
+//! ONNX Runtime has the operator only for CUDA. This takes the form that those files have: separate queries, keys
 //! and values of `[rows, width]`, and no bias. It gives spare rows NaN, as the GPU's kernels leave them unwritten.
 
 use super::library::{Failure, api, call};

@@ -21,7 +21,7 @@ pub(super) struct Body {
     pub(super) feeds: Feeds,
     pub(super) inputs: Vec<ArraySpec>,
     pub(super) guards: Arc<Guards>,
-    /// The exporter uses only operators that are known to keep to their stream.
+    /// A packed file has only operators that are known to keep to their stream.
     pub(super) skips_replay_check: bool,
 }
 

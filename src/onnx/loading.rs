@@ -53,7 +53,7 @@ fn warn_of_no_graphs(file: &ModelFile, model: &CudaModel, wants_graphs: bool) {
 impl PipelineBuilder<'_> {
     /// Makes a pipeline that runs an ONNX file with ONNX Runtime, whose library is loaded now.
     ///
-    /// The file declares the arrays. One from `python -m cushare export` packs, with 2 lanes, 128 requests and 16,384
+    /// The file declares the arrays. One in cushare's packed format packs, with 2 lanes, 128 requests and 16,384
     /// rows unless set. Any other packs only if `max_packed_requests` is set, and its graph keeps the rows apart.
     pub fn build_from_onnx(self, path: impl AsRef<Path>) -> Result<Pipeline> {
         let Some(path) = Utf8Path::from_path(path.as_ref()) else {
@@ -68,7 +68,7 @@ impl PipelineBuilder<'_> {
         let runtime = Runtime::get()?;
         let (builder, guards) = if arrays.token_limits.is_some() {
             preparing::narrow_packed(&file, &mut arrays);
-            (self.for_exported(&file, &arrays)?, Guards::default())
+            (self.for_packed(&file, &arrays)?, Guards::default())
         } else {
             self.for_ordinary(&mut file, &mut arrays)
         };
@@ -95,7 +95,7 @@ impl PipelineBuilder<'_> {
         pipeline
     }
 
-    fn for_exported(self, file: &ModelFile, arrays: &Arrays) -> Result<Self> {
+    fn for_packed(self, file: &ModelFile, arrays: &Arrays) -> Result<Self> {
         let limits = arrays.token_limits.expect("a packed file has them");
         let (chosen_min, chosen_max) = self.size_limits(TOKENS);
         let max = chosen_max.unwrap_or(limits.max);

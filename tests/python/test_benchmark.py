@@ -131,20 +131,6 @@ def test_each_program_gets_the_settings_and_only_its_own_workloads(bundle):
     assert bundle.arguments()["swift"] == timing and "kotlin" not in bundle.arguments()
 
 
-def test_the_other_languages_serve_the_onnx_file_that_python_exported(bundle, tmp_path, monkeypatch):
-    monkeypatch.setenv("CUSHARE_BENCH_MODELS", str(tmp_path))
-    packed = tmp_path / "packed-minilm.onnx"
-    packed.touch()
-    rates = {"ready-packs": 1000, "padded-graphs": 300, "padded-graphs-cudnn": 400}
-    bundle.write("python", [json.dumps(rate("onnx-packed", name, 256, rps)) for name, rps in rates.items()])
-    bundle.write("kotlin", [json.dumps(rate("onnx-packed", "cushare-kotlin", 256, 900))])
-    text = bundle.run("--only", "onnx", "--languages", "python,kotlin").stdout
-    assert bundle.arguments()["kotlin"] == f"--seconds 0.25 --repeats 3 --onnx {packed}"
-    case = "packed ONNX, 256 Kotlin tasks, against"
-    assert rows(text, f"{case} ready-made packs")[0][2:] == ["0.90", "at least 0.85", "met"]
-    assert rows(text, f"{case} the best padded batcher")[0][2:] == ["2.25", "at least 2.5", "**missed**"]
-
-
 def test_the_simulator_meets_no_target(bundle):
     text = bundle.run(driver="sim").stdout
     assert "say nothing about a GPU" in text and "say nothing about a GPU" in (bundle.out / "chart.svg").read_text()

@@ -102,19 +102,11 @@ def test_each_subject_reports_its_figures(workload, figures):
 
 
 @pytest.mark.skipif(not driver.SIMULATED, reason="on a GPU machine, the benchmark itself is run")
-@pytest.mark.parametrize(
-    ("workload", "subjects"),
-    [
-        ("onnx-ordinary", ["cushare-python", "one-session"]),
-        ("onnx-packed", ["cushare-python", "cushare-python-threads", "padded-graphs"]),
-    ],
-)
 @pytest.mark.timeout(400)
-def test_each_onnx_subject_reports_checked_figures(workload, subjects):
-    briefly = ["--seconds", "0.02", "--repeats", "1", "--tasks", "8", "--blocking", "4", "--only", workload]
-    result = python(SCRIPTS / "onnx_callers.py", *briefly, seconds=380)
+def test_each_onnx_subject_reports_checked_figures():
+    result = python(SCRIPTS / "onnx_callers.py", "--seconds", "0.02", "--repeats", "1", seconds=380)
     assert result.returncode == 0, result.stderr
-    assert [json.loads(line)["subject"] for line in result.stdout.splitlines()] == subjects
+    assert [json.loads(line)["subject"] for line in result.stdout.splitlines()] == ["cushare-python", "one-session"]
 
 
 def test_a_broken_subject_fails_the_run_and_the_rest_are_reported():

@@ -12,7 +12,7 @@ from support import KERNELS, ROOT, no_hub, python
 
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
-NEEDS_A_MODEL = "# Needs minilm.onnx"
+NEEDS_A_MODEL = "# Needs ONNX Runtime"
 NEEDS_THE_HUB = "# Downloads"
 needs_the_hub = pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads a model")
 

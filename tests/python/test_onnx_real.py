@@ -11,7 +11,7 @@ import pytest
 import cushare
 import driver
 from onnx_support import read_examples
-from support import ROOT, logged, on_threads, python, warning_about
+from support import ROOT, logged, python, warning_about
 from transformers_support import close, hf, torch
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -34,18 +34,9 @@ def run_directly(path, requests):
     return [session.run(None, request)[0] for request in requests]
 
 
-def test_real_models(ctx, models, caplog):
-    """The exported MiniLM equals sentence-transformers. The next test has the public one."""
-    requests, expected = read_examples(models / "expected.txt")
-    with cushare.Pipeline.from_onnx(ctx, models / "minilm.onnx") as pipeline:
-        close(pipeline.run_many(requests), expected, tolerance=1e-5)
-        assert (pipeline.metrics().packs, pipeline.max_sizes) == (1, {"tokens": 256})
-        close(on_threads(len(requests), lambda index: pipeline.run(requests[index])), expected, tolerance=1e-5)
-    assert logged(caplog) == []
-
-
 @pytest.mark.parametrize("options", [{}, {"max_packed_requests": 4, "max_sizes": {"batch_size": 1}}])
-def test_the_public_minilm_equals_onnx_runtime_and_sentence_transformers(ctx, models, caplog, options):
+def test_real_models(ctx, models, caplog, options):
+    """MiniLM's published file equals ONNX Runtime and sentence-transformers."""
     texts, vectors = read_examples(models / "expected.txt")
     batches = [ids[None].astype(np.int64) for ids in texts]
     requests = [{"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0} for ids in batches]
@@ -130,11 +121,8 @@ def test_a_speech_model_gives_audio_of_its_own_length_and_is_not_packed(ctx, cap
     assert "`scales`" in warning_about(caplog, "runs each request alone")
 
 
-@pytest.mark.parametrize("page", ["python.md", "export.md"])
-def test_the_guides_serve_the_exported_model(models, tmp_path, page):
-    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    serving = [sample for sample in samples if sample.startswith("# Needs minilm.onnx")]
-    assert serving
-    (tmp_path / "minilm.onnx").symlink_to(models / "minilm.onnx")
-    result = python("-c", "\n".join(serving), cwd=tmp_path)
+def test_the_guide_serves_the_published_file(tmp_path):
+    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.DOTALL | re.MULTILINE)
+    (serving,) = [sample for sample in samples if sample.startswith("# Needs ONNX Runtime")]
+    result = python("-c", serving, cwd=tmp_path)
     assert result.returncode == 0, result.stderr

@@ -92,8 +92,6 @@ class OnnxTest : SdkTest() {
     @Test
     @NeedsTestModels
     fun realModels() {
-        assertRightAloneAndInOnePack(load(TestModels.path("minilm.onnx")), TestModels.cases, 1e-3f)
-
         val ordinary = load(TestModels.path("xenova-minilm.onnx"), lanes = 2)
         onThreads(TestModels.cases.size) { index ->
             val case = TestModels.cases[index]

@@ -17,12 +17,6 @@ fn normalized_mean(states: &[f32], width: usize) -> Vec<f32> {
 fn real_models() {
     scenario(|context| {
         let samples = samples(&std::fs::read_to_string(model("expected.txt"))?);
-        let exported = Pipeline::builder(context).build_from_onnx(model("minilm.onnx"))?;
-        for (sample, outputs) in samples.iter().zip(exported.serve_many(samples.iter().map(Sample::request).collect())?)
-        {
-            sample.check(&outputs[0].to_vec()?, 1e-4);
-        }
-
         let ordinary = Pipeline::builder(context).lanes(1).build_from_onnx(model("xenova-minilm.onnx"))?;
         for sample in &samples {
             let shape = [1, sample.ids.len()];

@@ -30,10 +30,6 @@ enum Bench {
   static func main() async {
     do {
       let options = try Options(CommandLine.arguments.dropFirst())
-      if let path = options.onnx {
-        try await Onnx(path: path, options).measure()
-        return
-      }
       if let model = options.encoder {
         guard let texts = options.texts else { throw BenchError(description: "--encoder needs --texts FILE") }
         let bench = try EncoderCallers(model: model, textsPath: texts)

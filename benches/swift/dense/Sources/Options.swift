@@ -15,8 +15,6 @@ struct Options {
   var workload = "benches/ragged"
   /// Leaves larger requests out, since the simulator is slow.
   var maxRows = isSimulated ? 5 : Int.max
-  /// A packed ONNX file to serve, in place of the other workloads.
-  var onnx: String?
   /// A model to serve in place of the other workloads, and a file with one of its texts on each line.
   var encoder, texts: String?
   var callers = [1, 8, 256]
@@ -37,7 +35,6 @@ struct Options {
       case "--repeats": repeats = try positive(value)
       case "--max-rows": maxRows = try positive(value)
       case "--workload": workload = value
-      case "--onnx" where !value.isEmpty: onnx = value
       case "--encoder" where !value.isEmpty: encoder = value
       case "--texts" where !value.isEmpty: texts = value
       case "--callers": callers = try value.components(separatedBy: ",").map(positive)
@@ -48,7 +45,6 @@ struct Options {
           description: """
             usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--max-rows N] [--workload DIR]
                          [--only \(Self.workloads.joined(separator: ","))]
-                   bench --onnx FILE [--seconds 1] [--repeats 3] [--workload DIR]
                    bench --encoder FOLDER --texts FILE [--callers 1,8,256] [--seconds 1]
             """)
       }

@@ -34,7 +34,7 @@ def _compare(packed: PackedModel, model: Model) -> None:
     offsets = torch.tensor([*starts, starts[-1]], dtype=torch.int32, device=device)
     places = [place for length in lengths for place in range(length)] + [0] * _SPARE_ROWS
     positions = torch.tensor(places, dtype=torch.int32, device=device)
-    inputs = random_inputs(model, len(places), seed=0)
+    inputs = _random_inputs(model, len(places), seed=0)
     states = packed.hidden_states(*inputs, offsets, positions=positions)
 
     # "eager" is the family's plainest definition of attention, and has no plans to build for each length.
@@ -49,7 +49,7 @@ def _compare(packed: PackedModel, model: Model) -> None:
         _require_close(own_scores, alone(*(array[texts[1]] for array in inputs)), tolerance)
 
     # A slight leak could pass for rounding above. But with the same shapes, other neighbours must change no bit.
-    others = random_inputs(model, len(places), seed=1)
+    others = _random_inputs(model, len(places), seed=1)
     for other, array in zip(others, inputs, strict=True):
         other[texts[1]] = array[texts[1]]
     if not torch.equal(packed.hidden_states(*others, offsets, positions=positions)[texts[1]], states[texts[1]]):
@@ -58,17 +58,17 @@ def _compare(packed: PackedModel, model: Model) -> None:
 
 def _lengths(model: Model) -> list[int]:
     """Two equal lengths, which can pass for a plain batch, and one that reaches well past any window."""
-    windows = [window for window in attention_windows(model.network.config) if window < model.max_tokens]
+    windows = [window for window in _attention_windows(model.network.config) if window < model.max_tokens]
     longest = max(windows, default=0) + 70
     return [min(length, model.max_tokens) for length in (9, 9, longest)]
 
 
-def attention_windows(config: Any) -> list[int]:
+def _attention_windows(config: Any) -> list[int]:
     names = ("sliding_window", "local_attention", "attention_chunk_size", "window_size")
     return [window for name in names if isinstance(window := getattr(config, name, None), int)]
 
 
-def random_inputs(model: Model, rows: int, *, seed: int) -> list[torch.Tensor]:
+def _random_inputs(model: Model, rows: int, *, seed: int) -> list[torch.Tensor]:
     bounds = [model.vocabulary]
     if model.token_types is not None:
         bounds.append(model.token_types.count)
@@ -85,11 +85,11 @@ def _require_close(packed: torch.Tensor, alone: torch.Tensor, tolerance: float) 
         raise CannotPackError("even alone it gave NaN or infinity, so it may need a wider `dtype`")
     if packed.shape != alone.shape:
         raise CannotPackError(f"a packed answer has the shape {tuple(packed.shape)}, not {tuple(alone.shape)}")
-    error = relative_error(packed, alone)
+    error = _relative_error(packed, alone)
     if not error <= tolerance:
         raise CannotPackError(f"a packed answer differed from its own by {error:.1%}")
 
 
-def relative_error(answer: torch.Tensor, expected: torch.Tensor) -> float:
+def _relative_error(answer: torch.Tensor, expected: torch.Tensor) -> float:
     # A score near zero has no meaningful relative error.
     return float((answer - expected).norm() / expected.norm().clamp(min=1))

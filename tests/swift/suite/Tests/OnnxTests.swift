@@ -72,11 +72,6 @@ final class OnnxTests: CushareTest {
       throw XCTSkip("CUSHARE_TEST_MODELS is not set: the real models are too large for a GPU bundle")
     }
     let samples = try Sample.all(in: folder + "/expected.txt")
-    let exported = try Pipeline(context: .primary(), onnx: folder + "/minilm.onnx")
-    for (sample, result) in zip(samples, try exported.runMany(samples.map { [$0.ids] })) {
-      sample.check(try result[0].values(), tolerance: 1e-4)
-    }
-
     let ordinary = try Pipeline(
       context: .primary(), onnx: folder + "/xenova-minilm.onnx", options: PipelineOptions(lanes: 1))
     for sample in samples {
