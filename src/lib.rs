@@ -86,3 +86,7 @@ use ffi::scaffolding::UniFfiTag;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]
 mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/release/rust.md")]
+mod guide_of_the_release {}

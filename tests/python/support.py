@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -22,6 +23,19 @@ ROOT = HERE.parent.parent
 KERNELS = ROOT / "tests/kernels/kernels.ptx"
 LIVE = ("contexts", "streams", "events", "buffers", "pinned_buffers", "modules", "pipelines", "graphs")
 PATIENCE = 20
+
+
+def samples(page):
+    """The Python samples of a page, which is named by its path in the checkout."""
+    found = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    assert found
+    return found
+
+
+def with_release(page):
+    """A page of docs/, and the release's form of it if that had other samples."""
+    today, release = f"docs/{page}", f"tests/release/{page}"
+    return [today] if samples(today) == samples(release) else [today, release]
 
 
 class Kernels:

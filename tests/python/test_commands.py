@@ -8,7 +8,7 @@ import pytest
 
 import driver
 import soak
-from support import KERNELS, ROOT, no_hub, python
+from support import KERNELS, ROOT, no_hub, python, samples, with_release
 
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
@@ -64,15 +64,19 @@ def test_the_doctor_gives_a_remedy():
     assert re.search(r"^driver +PROBLEM .*\n +remedy +\S", result.stdout, re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["../README.md", "python.md", "migrating.md", "testing.md"])
+PAGES = ["README.md", "tests/release/readme-kernel.md"]
+for name in ("python.md", "kernels.md", "migrating.md", "testing.md"):
+    PAGES += with_release(name)
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
-    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert samples
     left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else (NEEDS_A_MODEL, NEEDS_THE_HUB)
-    runnable = [sample for sample in samples if not sample.startswith(left_out)]
+    runnable = [sample for sample in samples(page) if not sample.startswith(left_out)]
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)
-    result = python("samples.py", cwd=tmp_path, **({"CUSHARE_DRIVER": "sim"} if page == "testing.md" else {}))
+    environment = {"CUSHARE_DRIVER": "sim"} if page.endswith("testing.md") else {}
+    result = python("samples.py", cwd=tmp_path, **environment)
     assert result.returncode == 0, result.stderr
 
 

@@ -11,15 +11,9 @@ import numpy as np
 import pytest
 
 import cushare
-from support import ROOT, python, same, wait_until
+from support import ROOT, python, same, samples, wait_until, with_release
 
 EXAMPLES = ROOT / "examples/python"
-
-
-def samples(page):
-    found = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found
-    return found
 
 
 def test_a_pipeline_per_device_uses_every_device():
@@ -96,8 +90,10 @@ def test_calls_that_wait_in_a_ray_actor_share_packs(tmp_path):
 
 
 @pytest.mark.gpu
-def test_the_samples_of_the_pytorch_page_run_in_order(tmp_path):
-    (tmp_path / "samples.py").write_text("\n".join(samples("pytorch.md")))
+@pytest.mark.parametrize("page", with_release("pytorch.md"))
+def test_the_samples_of_the_pytorch_page_run_in_order(page, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "samples.py").write_text("\n".join(samples(page)))
     result = python("samples.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
@@ -111,5 +107,5 @@ def test_cushare_torch_says_when_pytorch_has_no_gpu():
 
 @pytest.mark.parametrize(("page", "mark"), [("pytorch.md", "# Needs a GPU"), ("tensorrt.md", "# Not run.")])
 def test_samples_that_ci_cannot_run_parse_and_say_so(page, mark):
-    for sample in samples(page):
+    for sample in samples(f"docs/{page}"):
         assert sample.startswith(mark) and ast.parse(sample).body

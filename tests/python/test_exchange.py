@@ -26,9 +26,11 @@ class Packed:
         self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
 
 
-class PackedBeforeVersions:
+class PackedUnversioned:
+    """It answers with the unversioned capsule, as DLPack 1 allows."""
+
     def __init__(self, buffer):
-        self.__dlpack__ = lambda stream: buffer.__dlpack__(stream=stream)
+        self.__dlpack__ = lambda stream, max_version, copy: buffer.__dlpack__(stream=stream)
         self.__dlpack_device__ = buffer.__dlpack_device__
 
 
@@ -167,7 +169,7 @@ def test_an_array_on_another_device_is_refused(kernels):
         kernels.store.launch(1, 1, Packed(cushare.Context.primary(1).alloc(4)), 1)
 
 
-@pytest.mark.parametrize("wrap", [Packed, PackedBeforeVersions])
+@pytest.mark.parametrize("wrap", [Packed, PackedUnversioned])
 def test_dlpack_in_both_directions(ctx, kernels, gate, wrap):
     buffer, out = ctx.upload(ints(8).reshape(2, 4)), ctx.alloc(32)
     with ctx.stream():
@@ -179,6 +181,13 @@ def test_dlpack_in_both_directions(ctx, kernels, gate, wrap):
     buffer.close()
     gate.open()
     same(values(out), ints(8, 11))
+
+
+def test_an_array_from_before_dlpack_1_is_refused(ctx):
+    old = Packed(ctx.alloc(4))
+    old.__dlpack__ = lambda stream: None
+    with pytest.raises(cushare.InvalidArgumentError, match=r"DLPack 1 .*max_version.*upgrade its library"):
+        ctx.borrow_array(old)
 
 
 def test_a_dlpack_export_is_ready_on_the_consumers_stream_and_outlives_close(ctx, kernels, theirs, gate):

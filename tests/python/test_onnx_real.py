@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import cushare
 import driver
 from onnx_support import read_examples
-from support import ROOT, logged, python, warning_about
+from support import logged, python, samples, warning_about
 from transformers_support import close, hf, torch
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -122,7 +121,6 @@ def test_a_speech_model_gives_audio_of_its_own_length_and_is_not_packed(ctx, cap
 
 
 def test_the_guide_serves_the_published_file(tmp_path):
-    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.DOTALL | re.MULTILINE)
-    (serving,) = [sample for sample in samples if sample.startswith("# Needs ONNX Runtime")]
+    (serving,) = [sample for sample in samples("docs/python.md") if sample.startswith("# Needs ONNX Runtime")]
     result = python("-c", serving, cwd=tmp_path)
     assert result.returncode == 0, result.stderr

@@ -20,8 +20,7 @@ import numpy as np
 import pytest
 
 import cushare
-from support import PATIENCE, ROOT, on_threads, python, wait_until
-from test_examples import samples
+from support import PATIENCE, ROOT, on_threads, python, samples, wait_until
 
 openai = pytest.importorskip("openai", reason="ci/test-examples runs the service's tests")
 
@@ -203,7 +202,7 @@ def test_a_response_has_base64_of_float32_and_counts_its_tokens(server, referenc
 
 @pytest.mark.any_service
 def test_the_sample_of_the_service_page_runs(server):
-    (sample,) = samples("service.md")
+    (sample,) = samples("docs/service.md")
     result = python("-c", sample.replace(":8000/", f":{server.port}/"), NO_PROXY=server.host, no_proxy=server.host)
     assert result.returncode == 0, result.stderr
 

@@ -1,13 +1,12 @@
 """`cushare.transformers` with real models, which it downloads, against their own libraries."""
 
-import re
 from pathlib import Path
 
 import pytest
 
 import cushare
 import driver
-from support import ROOT, logged, python
+from support import logged, python, samples, with_release
 from transformers_support import close, encode, encode_with_types, hf, served, st, torch
 
 pytestmark = [
@@ -88,7 +87,6 @@ with served.pipeline({MINILM!r}) as pipeline:
             load(MINILM, revision="no-such-branch")
 
 
-def test_the_samples_of_the_models_page_run_in_order():
-    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/models.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert len(samples) >= 3
-    exec("\n".join(samples), {})
+@pytest.mark.parametrize("page", [*with_release("models.md"), "tests/release/readme-transformers.md"])
+def test_the_samples_of_the_models_page_run_in_order(page):
+    exec("\n".join(samples(page)), {})

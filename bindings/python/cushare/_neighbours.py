@@ -7,15 +7,13 @@ from cushare._native import InvalidArgumentError
 
 
 def stream_handle(stream: Any) -> object:
-    """The raw handle of another library's stream."""
-    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
-        # It was an attribute before it became a method.
-        version, handle = protocol() if callable(protocol) else protocol
-        if version != 0:
-            raise InvalidArgumentError(f"version {version} of __cuda_stream__ is not supported: pass the raw handle")
-        return handle
-    # Releases of PyTorch and CuPy that are older than the protocol.
-    return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    """The raw handle of another library's stream. Anything else is taken to be a handle already."""
+    if not hasattr(stream, "__cuda_stream__"):
+        return stream
+    version, handle = stream.__cuda_stream__()
+    if version != 0:
+        raise InvalidArgumentError(f"version {version} of __cuda_stream__ is not supported: pass the raw handle")
+    return handle
 
 
 def torch_stream(device: int) -> tuple[int, bool] | None:

@@ -73,7 +73,7 @@ struct Versioned {
     tensor: Tensor,
 }
 
-/// The two forms of a capsule's contents.
+/// The two forms of a capsule's contents. DLPack 1 lets a producer answer with either, and a consumer ask for either.
 trait Managed: Sized {
     /// The capsule's name until a consumer takes it over.
     const NAME: &CStr;
@@ -147,22 +147,19 @@ fn ask_for_capsule<'py>(
     value: &Bound<'py, PyAny>,
     stream: Option<isize>,
     access: Access,
-) -> PyResult<Bound<'py, PyAny>> {
+) -> Result<Bound<'py, PyAny>, Bad> {
     let py = value.py();
     let method = value.getattr("__dlpack__")?;
     let keywords = PyDict::new(py);
     keywords.set_item("stream", stream)?;
     keywords.set_item("max_version", (1, 0))?;
     keywords.set_item("copy", (access == Access::InPlace).then_some(false))?;
-    let ask = || interpreter::call_with(&method, &PyTuple::empty(py), Some(&keywords));
-    // An older producer refuses the keywords that it does not know.
-    for newest in ["copy", "max_version"] {
-        match ask() {
-            Err(error) if error.is_instance_of::<PyTypeError>(py) => keywords.del_item(newest)?,
-            answer => return answer,
+    match interpreter::call_with(&method, &PyTuple::empty(py), Some(&keywords)) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+            Err(Bad::says(format!("does not take the keywords of DLPack 1 ({error}): upgrade its library")))
         }
+        answer => Ok(answer?),
     }
-    ask()
 }
 
 /// # Safety

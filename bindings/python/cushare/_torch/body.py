@@ -76,13 +76,9 @@ def _cupy_on_current_stream() -> contextlib.AbstractContextManager[object]:
     cuda: Any = getattr(sys.modules.get("cupy"), "cuda", None)
     if not hasattr(cuda, "Stream"):
         return contextlib.nullcontext()
-    current = torch.cuda.current_stream()
-    scope: contextlib.AbstractContextManager[object]
-    # CuPy 14 deprecates the second form, and earlier ones lack the first.
-    if hasattr(cuda.Stream, "from_external"):
-        scope = cuda.Stream.from_external(current)
-    else:
-        scope = cuda.ExternalStream(current.cuda_stream, current.device_index)
+    if not hasattr(cuda.Stream, "from_external"):
+        raise cushare.InvalidArgumentError("this CuPy cannot use PyTorch's stream: install CuPy 14 or later")
+    scope: contextlib.AbstractContextManager[object] = cuda.Stream.from_external(torch.cuda.current_stream())
     return scope
 
 
