@@ -65,14 +65,14 @@ pub use context::{
 #[cfg(feature = "onnx")]
 pub use diagnose::diagnose_onnxruntime;
 pub use diagnose::{Finding, diagnose};
-pub use driver::{nvrtc::add_nvrtc_folder, simulator::simulator_path, use_driver};
+#[cfg(feature = "onnx")]
+pub use driver::libraries::onnxruntime::add_onnxruntime_folder;
+pub use driver::{libraries::add_nvrtc_folder, simulator::simulator_path, use_driver};
 #[cfg(feature = "encoder")]
 pub use encoder::{Answers, Call, CallOptions, Encoder, EncoderOptions, Pooling, Precision, Ranked, Task};
 pub use error::{BodyError, CudaError, Result};
 pub use kernel::{Arg, Dim3, Kernel, Module};
 pub use memory::{Buffer, PinnedBuffer};
-#[cfg(feature = "onnx")]
-pub use onnx::add_onnxruntime_folder;
 pub use pipeline::{
     ArraySpec, Axis, Batch, Histogram, Input, Lane, Lease, Output, Pipeline, PipelineBuilder, PipelineMetrics,
     PipelineStats, Request, Signature, ValueRange,

@@ -14,6 +14,7 @@ mod errors;
 #[cfg_attr(not(feature = "encoder"), allow(dead_code))]
 pub(crate) mod hopper;
 pub(crate) mod kernel;
+pub(crate) mod libraries;
 pub(crate) mod memory;
 pub(crate) mod nodes;
 pub(crate) mod nvrtc;

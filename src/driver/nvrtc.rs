@@ -1,22 +1,14 @@
-//! Finding NVRTC, and compiling with it.
+//! Loading NVRTC, and compiling with it.
 
 use super::context::{Attribute, device_attribute, device_count};
-use super::{file_holding, open_library, symbol};
+use super::{file_holding, libraries, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use cudarc::nvrtc::sys::nvrtcProgram;
 use libloading::Library;
 use once_cell::sync::OnceCell;
-use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
-
-static FOLDERS: Mutex<Vec<Utf8PathBuf>> = Mutex::new(Vec::new());
-
-/// Names a folder to search for NVRTC before the system's library path.
-pub fn add_nvrtc_folder(folder: &str) {
-    FOLDERS.lock().push(folder.into());
-}
 
 type Texts = *const *const c_char;
 /// A pair of functions that give the size of one of a program's products, and then the product.
@@ -77,30 +69,13 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).or_else(|_| bail!(InvalidArgument, "compile: a text holds a NUL"))
 }
 
-/// The folders where a CUDA toolkit may be.
-pub(crate) fn toolkits() -> impl Iterator<Item = Utf8PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| std::env::var(name).ok());
-    named.chain(["/usr/local/cuda".into()]).map(Utf8PathBuf::from)
-}
-
-/// Where to look, in order.
-fn candidates(best_major: i32) -> Vec<Utf8PathBuf> {
-    if let Some(path) = std::env::var("CUSHARE_NVRTC").ok().filter(|path| !path.is_empty()) {
-        return vec![path.into()];
-    }
-    let toolkits = toolkits().map(|root| root.join("lib64"));
-    let folders: Vec<_> = FOLDERS.lock().iter().cloned().chain([Utf8PathBuf::new()]).chain(toolkits).collect();
-    let majors = [best_major].into_iter().chain([13, 12].into_iter().filter(|&major| major != best_major));
-    majors.flat_map(|major| folders.iter().map(move |folder| folder.join(format!("libnvrtc.so.{major}")))).collect()
-}
-
 impl Nvrtc {
     /// Loads it once. A failure is not remembered.
     pub(crate) fn get() -> Result<&'static Self> {
         static NVRTC: OnceCell<Nvrtc> = OnceCell::new();
         NVRTC.get_or_try_init(|| {
             let major = best_major();
-            let paths = candidates(major);
+            let paths = libraries::nvrtc(major);
             paths.iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
                 let tried = paths.iter().map(|path| path.as_str()).collect::<Vec<_>>().join(", ");
                 let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };

@@ -24,6 +24,7 @@ pub mod heap {
     pub use crate::base::heap::*;
 }
 
+pub use crate::driver::libraries::add_package_folder;
 pub use crate::encoder::any_family::*;
 pub use crate::stream::capture::outside_body;
 pub use callbacks::*;

@@ -5,6 +5,7 @@ use super::includes::Includes;
 use super::{cache, headers, host_code, target, text};
 use crate::base::folders;
 use crate::context::describe_device;
+use crate::driver::libraries;
 use crate::driver;
 use crate::driver::nvrtc::{Compiled, Nvrtc, Program};
 use crate::error::{CudaError, Result};
@@ -55,7 +56,7 @@ impl Source {
             let architecture = target::target_architecture(nvrtc, &describe_device(self.device)?)?;
             options.push(format!("--gpu-architecture={architecture}"));
         }
-        let toolkit = headers::toolkit_folders(nvrtc);
+        let toolkit = libraries::nvrtc_headers(&nvrtc.path, nvrtc.version / 1000);
         let includes = Includes::of(&self.text, &self.path, &options, &toolkit)?;
         let program = Program { name: self.path.as_str(), source: &self.text, options: &options, instance };
         let compile = || compile_with_headers(nvrtc, program, &toolkit);

@@ -1,7 +1,5 @@
 //! The headers that NVRTC lacks: NVIDIA's, which are installed beside it, and C's and C++'s, which the SDK supplies.
 
-use crate::driver::nvrtc::{self, Nvrtc};
-use camino::{Utf8Path, Utf8PathBuf};
 use std::{fs, io};
 use tempfile::TempDir;
 
@@ -65,34 +63,6 @@ const CPP_HEADERS: [(&str, &str); 4] = [
     ("type_traits", include_str!("headers/type_traits.h")),
     ("utility", include_str!("headers/utility.h")),
 ];
-
-/// The folders of NVIDIA's headers that go with this NVRTC.
-pub(super) fn toolkit_folders(nvrtc: &Nvrtc) -> Vec<Utf8PathBuf> {
-    let mut folders = Vec::new();
-    // conda links the library into `lib`, from the folder that has the headers.
-    for library in [Some(nvrtc.path.clone()), nvrtc.path.canonicalize_utf8().ok()].into_iter().flatten() {
-        let Some(root) = library.parent().and_then(Utf8Path::parent) else { continue };
-        folders.extend([root.join("include"), root.join("include/cccl")]);
-        // Each of CUDA 12's wheels has a folder of its own.
-        if root.file_name() == Some("cuda_nvrtc") {
-            let wheels = ["cuda_runtime", "cuda_cccl", "cuda_nvcc", "curand"];
-            folders.extend(wheels.map(|wheel| root.with_file_name(wheel).join("include")));
-        }
-    }
-    // The wheels that PyTorch brings have only some of the headers.
-    for root in nvrtc::toolkits() {
-        if root.join(format!("lib64/libnvrtc.so.{}", nvrtc.version / 1000)).exists() {
-            folders.extend([root.join("include"), root.join("include/cccl")]);
-        }
-    }
-    let mut distinct = Vec::new();
-    for folder in folders.iter().filter_map(|folder| folder.canonicalize_utf8().ok()) {
-        if !distinct.contains(&folder) {
-            distinct.push(folder);
-        }
-    }
-    distinct
-}
 
 /// The name and the text of each header that the SDK supplies.
 pub(super) fn supplied() -> Vec<(&'static str, &'static str)> {

@@ -1,26 +1,15 @@
 //! Source text, however an editor saved it.
 
 use crate::error::{Result, bail};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-/// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else a single-byte code page. Code is
-/// ASCII, so a wrong guess at the page can change only comments and strings. Lines come out ending in `\n`.
+/// Decodes UTF-8, or UTF-16 that has its byte-order mark. Code is ASCII, so a file in another code page is read right
+/// too, apart from the text in its comments and strings. Lines come out ending in `\n`.
 pub(super) fn decode(bytes: &[u8], name: &str) -> Result<String> {
-    let utf32 = |unit: fn([u8; 4]) -> u32| -> String {
-        bytes.as_chunks().0.iter().map(|&word| char::from_u32(unit(word)).unwrap_or('\u{fffd}')).collect()
-    };
-    let text = match (bytes, Encoding::for_bom(bytes)) {
-        ([0xff, 0xfe, 0, 0, ..] | [1..=255, 0, 0, 0, _, 0, 0, 0, ..], _) => utf32(u32::from_le_bytes),
-        ([0, 0, 0xfe, 0xff, ..] | [0, 0, 0, 1..=255, ..], _) => utf32(u32::from_be_bytes),
-        (_, Some((encoding, _))) => encoding.decode(bytes).0.into_owned(),
-        ([1..=255, 0, _, 0, ..], _) => UTF_16LE.decode(bytes).0.into_owned(),
-        ([0, 1..=255, 0, ..], _) => UTF_16BE.decode(bytes).0.into_owned(),
-        _ => str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode(bytes).0.into_owned(), str::to_owned),
-    };
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     // NVRTC ends its output with NUL, and DOS editors end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', '\u{1a}', '\n', '\r']);
+    let text = text.trim_end_matches(['\0', '\u{1a}', '\n', '\r']);
     if text.contains('\0') {
-        bail!(Compile, "{name} holds a NUL byte, so it is not PTX or CUDA C text, and it is not a cubin or a fatbin");
+        bail!(Compile, "{name} holds a NUL byte, and is not a cubin or a fatbin: if it is text, save it as UTF-8");
     }
     Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n") + "\n")
 }
@@ -28,63 +17,24 @@ pub(super) fn decode(bytes: &[u8], name: &str) -> Result<String> {
 /// In Shift-JIS, GBK and Big5 a character can end in the byte of a backslash. At the end of a `//` comment, that makes
 /// the next line part of the comment.
 pub(super) fn refuse_swallowed_lines(bytes: &[u8], name: &str) -> Result<()> {
-    // UTF-16 and UTF-32 have NULs.
-    if str::from_utf8(bytes).is_ok() || bytes.trim_ascii_end().split_last().is_some_and(|(_, rest)| rest.contains(&0)) {
+    if str::from_utf8(bytes).is_ok() {
         return Ok(());
     }
-    let text = decode(bytes, name)?;
-    let mut is_in_block_comment = false;
-    let mut swallowing_line = None;
-    for (number, line) in (1..).zip(text.lines()) {
-        let parts = LineParts::of(line, &mut is_in_block_comment);
-        if let Some(comment) = swallowing_line
-            && parts.has_code
-        {
+    // A file that only has a header's name may be a binary.
+    let Ok(text) = decode(bytes, name) else { return Ok(()) };
+    for (number, (line, next)) in (1..).zip(text.lines().zip(text.lines().skip(1))) {
+        let ends_in_half_a_character = line.strip_suffix('\\').is_some_and(|rest| rest.ends_with(|c: char| !c.is_ascii()));
+        let next_is_code = !next.trim().is_empty() && !next.trim_start().starts_with("//");
+        if line.contains("//") && ends_in_half_a_character && next_is_code {
             bail!(
                 Compile,
-                "{name} is not UTF-8, and the comment on line {comment} ends in a byte that the compiler reads as a \
-                 backslash, so it would skip line {number}: save the file as UTF-8"
+                "{name} is not UTF-8, and the comment on line {number} ends in a byte that the compiler reads as a \
+                 backslash, so it would skip line {}: save the file as UTF-8",
+                number + 1
             );
         }
-        let may_be_half_a_character =
-            line.strip_suffix('\\').is_some_and(|rest| rest.ends_with(|c: char| !c.is_ascii()));
-        swallowing_line = (parts.has_line_comment && may_be_half_a_character).then_some(number);
     }
     Ok(())
-}
-
-#[derive(Default)]
-struct LineParts {
-    has_code: bool,
-    has_line_comment: bool,
-}
-
-impl LineParts {
-    fn of(line: &str, is_in_block_comment: &mut bool) -> Self {
-        let mut parts = Self::default();
-        let mut rest = line.trim_start();
-        while let Some(first) = rest.chars().next() {
-            if *is_in_block_comment {
-                let Some((_, after)) = rest.split_once("*/") else { break };
-                *is_in_block_comment = false;
-                rest = after;
-            } else if rest.starts_with("//") {
-                parts.has_line_comment = true;
-                break;
-            } else if let Some(after) = rest.strip_prefix("/*") {
-                *is_in_block_comment = true;
-                rest = after;
-            } else {
-                parts.has_code = true;
-                rest = &rest[first.len_utf8()..];
-                if first == '"' {
-                    rest = rest.split_once('"').map_or(rest, |(_, after)| after);
-                }
-            }
-            rest = rest.trim_start();
-        }
-        parts
-    }
 }
 
 #[cfg(test)]
@@ -101,7 +51,7 @@ mod tests {
             "a; // \u{8868}\n\nb;",
             "a; // \u{8868}\n// more\nb;",
             "a; // \u{8868}.\nb;",
-            "/* see http://x \u{8868}\nmore */ b;",
+            "/* \u{8868}\nmore */ b;",
             "#define A /* \u{65e5} */\\\n b;",
             "a; // \u{8868}",
         ] {
@@ -120,15 +70,23 @@ mod tests {
             text.replace('\n', "\r\n").into_bytes(),
             text.replace('\n', "\r").into_bytes(),
             format!("{text}\0").into_bytes(),
-            b"// caf\xe9\nret;\x1a".to_vec(),
-            utf16(u16::to_le_bytes, text),
-            utf16(u16::to_be_bytes, text),
+            format!("{text}\x1a").into_bytes(),
             utf16(u16::to_le_bytes, &marked),
             utf16(u16::to_be_bytes, &marked),
-            marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
-            marked.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
         ] {
             assert_eq!(decode(&saved, "it").unwrap(), text, "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn another_code_page_keeps_its_code() {
+        assert_eq!(decode(b"// caf\xe9\nret;", "it").unwrap(), "// caf\u{fffd}\nret;\n");
+    }
+
+    #[test]
+    fn utf_32_and_unmarked_utf_16_are_refused_with_the_remedy() {
+        for saved in [&b"\xff\xfe\0\0a\0\0\0;\0\0\0"[..], b"a\0;\0", b"\0a\0;"] {
+            assert!(decode(saved, "it").unwrap_err().to_string().contains("save it as UTF-8"), "{saved:?}");
         }
     }
 

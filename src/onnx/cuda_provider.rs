@@ -1,7 +1,7 @@
 //! Loading ONNX Runtime's CUDA provider, with the NVIDIA libraries that it needs.
 
-use super::library::{Failure, INSTALL, Owned, Runtime, api, call, files_named};
-use crate::driver::{file_holding, open_library, symbol};
+use super::library::{Failure, INSTALL, Owned, Runtime, api, call};
+use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{Result, bail};
 use camino::Utf8Path;
 use libloading::Library;
@@ -11,16 +11,6 @@ use std::ffi::{CStr, c_void};
 
 const PROVIDER: &str = "libonnxruntime_providers_cuda.so";
 const BRIDGE: &str = "libonnxruntime_providers_shared.so";
-/// Each comes before those that need it.
-const NVIDIA_LIBRARIES: [&str; 7] = [
-    "libcudart.so.",
-    "libcublasLt.so.",
-    "libcublas.so.",
-    "libcurand.so.",
-    "libnvJitLink.so.",
-    "libcufft.so.",
-    "libcudnn.so.",
-];
 
 pub(super) struct CudaProvider {
     take_last_error: unsafe extern "C" fn() -> i32,
@@ -31,18 +21,6 @@ fn if_loaded(path: &Utf8Path) -> Option<Library> {
     unsafe { libloading::os::unix::Library::open(Some(path.as_str()), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
         .ok()
         .map(Library::from)
-}
-
-/// NVIDIA's wheels are not on the library path. If ONNX Runtime is from a wheel, they lie beside it.
-fn preload_from_wheels(runtime: &Runtime) {
-    let Some(site_packages) = runtime.path.ancestors().nth(3) else { return };
-    let packages = files_named(&site_packages.join("nvidia"), "");
-    for name in NVIDIA_LIBRARIES {
-        for path in packages.iter().flat_map(|package| files_named(&package.join("lib"), name)) {
-            // If the provider needs one that fails, it says so itself.
-            std::mem::forget(open_library(path.as_str()));
-        }
-    }
 }
 
 /// The provider serves only the copy of ONNX Runtime that loaded it, and the Python module has a copy of its own.
@@ -92,7 +70,10 @@ impl CudaProvider {
             bail!(NotFound, "{} is a build of ONNX Runtime with no CUDA provider: {INSTALL}", runtime.path);
         }
         check_not_taken(runtime)?;
-        preload_from_wheels(runtime);
+        for library in libraries::onnxruntime::nvidia_libraries(&runtime.path) {
+            // If the provider needs one that fails, it says so itself.
+            std::mem::forget(open_library(library.as_str()));
+        }
         // SAFETY: the options are new, and there are no settings.
         let started = unsafe {
             let options = Owned::new(api().ReleaseSessionOptions, |out| call!(CreateSessionOptions(out)))?;

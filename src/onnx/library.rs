@@ -1,12 +1,11 @@
-//! Finding and starting ONNX Runtime's C library, and the rules for every call into it.
+//! Starting ONNX Runtime's C library, and the rules for every call into it.
 
 use crate::base::process::{self, InDriver};
-use crate::driver::{file_holding, open_library, symbol};
+use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use once_cell::sync::OnceCell;
 use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr};
-use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -14,16 +13,7 @@ use std::sync::Arc;
 pub(super) const INSTALL: &str = "run `pip install onnxruntime-gpu` (`onnxruntime` will do for the simulator), and \
                                   outside Python set CUSHARE_ONNXRUNTIME to that package's `capi` folder";
 
-static FOLDERS: Mutex<Vec<Utf8PathBuf>> = Mutex::new(Vec::new());
 static RUNTIME: OnceCell<Runtime> = OnceCell::new();
-
-/// Names a folder to search for ONNX Runtime, after `CUSHARE_ONNXRUNTIME` and before the system's library path.
-pub fn add_onnxruntime_folder(folder: &str) {
-    let mut folders = FOLDERS.lock();
-    if folders.iter().all(|known| known != folder) {
-        folders.push(folder.into());
-    }
-}
 
 /// It is never unloaded, and its environment is never released.
 pub(super) struct Runtime {
@@ -37,27 +27,6 @@ pub(super) struct Runtime {
 unsafe impl Send for Runtime {}
 // SAFETY: as above.
 unsafe impl Sync for Runtime {}
-
-/// The files of a folder whose names begin with `prefix`, in order.
-pub(super) fn files_named(folder: &Utf8Path, prefix: &str) -> Vec<Utf8PathBuf> {
-    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
-    let mut files: Vec<_> =
-        entries.filter(|entry| entry.file_name().starts_with(prefix)).map(|entry| entry.into_path()).collect();
-    files.sort();
-    files
-}
-
-fn candidates() -> Vec<Utf8PathBuf> {
-    const NAME: &str = "libonnxruntime.so";
-    if let Some(chosen) = std::env::var("CUSHARE_ONNXRUNTIME").ok().filter(|path| !path.is_empty()) {
-        let chosen = Utf8PathBuf::from(chosen);
-        let inside = files_named(&chosen, NAME);
-        return if inside.is_empty() { vec![chosen] } else { inside };
-    }
-    let mut paths: Vec<_> = FOLDERS.lock().iter().flat_map(|folder| files_named(folder, NAME)).collect();
-    paths.extend([format!("{NAME}.1").into(), NAME.into()]);
-    paths
-}
 
 /// The official builds report to Microsoft, and the API's own switch comes too late for their first event.
 fn switch_telemetry_off() {
@@ -76,7 +45,7 @@ impl Runtime {
         RUNTIME.get_or_try_init(|| {
             switch_telemetry_off();
             let mut failures = Vec::new();
-            for path in candidates() {
+            for path in libraries::onnxruntime::candidates() {
                 match Self::open(&path) {
                     Ok(runtime) => return Ok(runtime),
                     Err(failure) => failures.push(failure),

@@ -46,5 +46,4 @@ mod body;
 
 mod loading;
 
-pub use library::add_onnxruntime_folder;
 pub(crate) use loading::examine;

@@ -4,12 +4,12 @@ import argparse
 import sys
 
 import cushare
-from cushare import _onnxruntime, _simulate
+from cushare import _simulate
 
 
 def doctor() -> int:
     """Prints what was found. The status is 1 if there is no GPU to use; all the rest is optional."""
-    findings = [*cushare.diagnose(), _onnxruntime.diagnose()]
+    findings = [*cushare.diagnose(), cushare.diagnose_onnxruntime()]
     print(f"{'cushare':<11} ok       {cushare.__version__}, Python {sys.version.split()[0]}")
     for finding in findings:
         print(f"{finding.topic:<11} {'PROBLEM' if finding.remedy else 'ok':<8} {finding.detail}")

@@ -44,6 +44,7 @@ mod run;
 mod run_many;
 mod scopes;
 mod spec;
+mod wheels;
 
 #[allow(clippy::complexity, clippy::style, clippy::empty_docs, reason = "one template for all calls")]
 #[allow(deprecated, reason = "Python has no `unsafe`, and its callers give their word by calling")]
@@ -68,5 +69,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::install(module)?;
     gil::install(module)?;
     exit::install(module)?;
+    wheels::add_package_folders(module.py())?;
     module.setattr("_version", env!("CARGO_PKG_VERSION"))
 }

@@ -15,7 +15,7 @@ use crate::generated::Pipeline;
 use crate::host::Readable;
 use crate::lease::Acquired;
 use crate::options::GivenOptions;
-use crate::{aio, classes, element, gil, interpreter};
+use crate::{aio, classes, element, gil, wheels};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
@@ -170,7 +170,8 @@ impl Pipeline {
             max_graph_bytes,
         };
         let options = given.read("Pipeline.from_onnx")?;
-        interpreter::call_in(py, "cushare._onnxruntime", "add_wheel_folders", ())?;
+        // `sys.path` may have grown since the import.
+        wheels::add_package_folders(py)?;
         Ok(Self::wrap(gil::release(py, || options.into_builder(&context)?.build_from_onnx(path))?))
     }
 
