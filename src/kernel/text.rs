@@ -23,7 +23,8 @@ pub(super) fn refuse_swallowed_lines(bytes: &[u8], name: &str) -> Result<()> {
     // A file that only has a header's name may be a binary.
     let Ok(text) = decode(bytes, name) else { return Ok(()) };
     for (number, (line, next)) in (1..).zip(text.lines().zip(text.lines().skip(1))) {
-        let ends_in_half_a_character = line.strip_suffix('\\').is_some_and(|rest| rest.ends_with(|c: char| !c.is_ascii()));
+        let ends_in_half_a_character =
+            line.strip_suffix('\\').is_some_and(|rest| rest.ends_with(|c: char| !c.is_ascii()));
         let next_is_code = !next.trim().is_empty() && !next.trim_start().starts_with("//");
         if line.contains("//") && ends_in_half_a_character && next_is_code {
             bail!(

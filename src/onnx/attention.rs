@@ -3,15 +3,17 @@
 //! ONNX Runtime has the operator only for CUDA. This takes the form that those files have: separate queries, keys
 //! and values of `[rows, width]`, and no bias. It gives spare rows NaN, as the GPU's kernels leave them unwritten.
 
+use super::c_api::ONNXTensorElementDataType::{self, *};
+use super::c_api::OrtCustomOpInputOutputCharacteristic::{self, *};
+use super::c_api::{
+    OrtApi, OrtCustomOp, OrtCustomOpDomain, OrtErrorCode, OrtKernelContext, OrtKernelInfo, OrtMemType, OrtStatusPtr,
+};
 use super::library::{Failure, api, call};
 use super::tensor::{data_of, layout_of, signed_shape};
 use crate::base::layout::{ElementType, Layout};
 use crate::error::{Result, bail};
 use half::f16;
 use once_cell::sync::OnceCell;
-use ort_sys::ONNXTensorElementDataType::{self, *};
-use ort_sys::OrtCustomOpInputOutputCharacteristic::{self, *};
-use ort_sys::{OrtApi, OrtCustomOp, OrtCustomOpDomain, OrtErrorCode, OrtKernelContext, OrtKernelInfo, OrtStatusPtr};
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 
@@ -203,8 +205,8 @@ extern "system" fn presence(_: *const OrtCustomOp, index: usize) -> OrtCustomOpI
     if (1..=BIAS).contains(&index) { INPUT_OUTPUT_OPTIONAL } else { INPUT_OUTPUT_REQUIRED }
 }
 
-extern "system" fn memory_type(_: *const OrtCustomOp, _: usize) -> ort_sys::OrtMemType {
-    ort_sys::OrtMemType::OrtMemTypeDefault
+extern "system" fn memory_type(_: *const OrtCustomOp, _: usize) -> OrtMemType {
+    OrtMemType::OrtMemTypeDefault
 }
 
 const fn operator<const IS_HALF: bool>() -> OrtCustomOp {

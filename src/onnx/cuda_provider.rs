@@ -1,12 +1,12 @@
 //! Loading ONNX Runtime's CUDA provider, with the NVIDIA libraries that it needs.
 
+use super::c_api::OrtSessionOptions;
 use super::library::{Failure, INSTALL, Owned, Runtime, api, call};
 use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{Result, bail};
 use camino::Utf8Path;
 use libloading::Library;
 use once_cell::sync::OnceCell;
-use ort_sys::OrtSessionOptions;
 use std::ffi::{CStr, c_void};
 
 const PROVIDER: &str = "libonnxruntime_providers_cuda.so";

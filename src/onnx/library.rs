@@ -1,11 +1,13 @@
 //! Starting ONNX Runtime's C library, and the rules for every call into it.
 
+use super::c_api::{
+    Functions, ORT_API_VERSION, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr,
+};
 use crate::base::process::{self, InDriver};
 use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use once_cell::sync::OnceCell;
-use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr};
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -19,7 +21,7 @@ static RUNTIME: OnceCell<Runtime> = OnceCell::new();
 pub(super) struct Runtime {
     pub(super) path: Utf8PathBuf,
     pub(super) version: String,
-    pub(super) api: &'static OrtApi,
+    pub(super) api: Functions,
     pub(super) environment: *mut OrtEnv,
 }
 
@@ -66,14 +68,17 @@ impl Runtime {
         // SAFETY: as above.
         let version = unsafe { CStr::from_ptr((base.GetVersionString)()) }.to_string_lossy().into_owned();
         // SAFETY: as above. A library that is too old gives null.
-        let Some(api) = (unsafe { (base.GetApi)(ORT_API_VERSION).as_ref() }) else {
+        let table = unsafe { (base.GetApi)(ORT_API_VERSION) };
+        if table.is_null() {
             return Err(format!("{path} is version {version}, which is too old"));
-        };
+        }
+        // SAFETY: it is the table of that version.
+        let api = unsafe { Functions::read(table) };
         let mut environment = null_mut();
         // Its errors reach the caller as values, so it need not print them too.
         let level = OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL;
         // SAFETY: the name is a C string, and the status is this call's.
-        unsafe { take_status(api, (api.CreateEnv)(level, c"cushare".as_ptr(), &mut environment)) }
+        unsafe { take_status(&api, (api.CreateEnv)(level, c"cushare".as_ptr(), &mut environment)) }
             .map_err(|failure| format!("{path} did not start, saying {failure}"))?;
         let path = file_holding(get_base as *const c_void).unwrap_or_else(|| path.to_owned());
         Ok(Self { path, version, api, environment })
@@ -81,8 +86,8 @@ impl Runtime {
 }
 
 /// For code that is reached only after `Runtime::get`.
-pub(super) fn api() -> &'static OrtApi {
-    RUNTIME.get().expect("ONNX Runtime has been loaded").api
+pub(super) fn api() -> &'static Functions {
+    &RUNTIME.get().expect("ONNX Runtime has been loaded").api
 }
 
 /// What ONNX Runtime said of a call that failed.
@@ -105,7 +110,7 @@ impl From<Failure> for CudaError {
 
 /// # Safety
 /// The status came from `api`, and is not used again.
-pub(super) unsafe fn take_status(api: &OrtApi, status: OrtStatusPtr) -> Result<(), Failure> {
+pub(super) unsafe fn take_status(api: &Functions, status: OrtStatusPtr) -> Result<(), Failure> {
     if status.0.is_null() {
         return Ok(());
     }

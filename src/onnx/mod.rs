@@ -8,10 +8,12 @@
 //! guards      keep the indices of `lookups` inside their tables, with `check_nodes` and `verdicts` if need be
 //! arrays      a file's inputs and outputs; `operators` says what its nodes rule out
 //! file        reads a file, with its `functions` and its `external_data`, and opens it
-//! session     safe wrappers, with `tensor`, over the C API in `library`
+//! session     safe wrappers, with `tensor`, over `library` and the declarations in `c_api`
 //! ```
 //!
 //! Each module uses only those declared before it.
+
+mod c_api;
 
 mod library;
 mod proto;

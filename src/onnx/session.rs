@@ -1,14 +1,14 @@
 //! ONNX Runtime's sessions, their options, and their runs.
 
+use super::c_api::{
+    GraphOptimizationLevel, OrtMemoryInfoDeviceType, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,
+};
 use super::library::{Failure, Owned, Runtime, api, c_text, call};
 use super::tensor::{DeviceMemory, HostTensor, Tensor, host_allocator};
 use super::{attention, cuda_provider};
 use crate::driver::stream::RawStream;
 use crate::error::Result;
 use camino::Utf8Path;
-use ort_sys::{
-    GraphOptimizationLevel, OrtMemoryInfoDeviceType, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,
-};
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 

@@ -1,10 +1,10 @@
 //! ONNX Runtime's tensors, and their element types.
 
+use super::c_api::ONNXTensorElementDataType::{self, *};
+use super::c_api::{OrtAllocator, OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtValue};
 use super::library::{Owned, api, c_text, call};
 use crate::base::layout::{ElementType, Layout};
 use crate::error::{Result, bail};
-use ort_sys::ONNXTensorElementDataType::{self, *};
-use ort_sys::{OrtAllocator, OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtValue};
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
