@@ -3,6 +3,9 @@ package cushare.bench
 import cushare.Context
 import cushare.Encoder
 import cushare.HostArray
+import picocli.CommandLine
+import picocli.CommandLine.Command
+import picocli.CommandLine.Option
 import java.io.File
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
@@ -11,11 +14,6 @@ import java.util.concurrent.Callable
 import java.util.concurrent.CyclicBarrier
 import java.util.concurrent.Executors
 import kotlin.system.exitProcess
-
-private val USAGE = """
-    usage: bench [--threads 1,4,8] [--seconds 1] [--repeats 3] [--memory direct,heap] [--max-rows 512]
-           bench --encoder FOLDER --texts FILE [--callers 1,8,256] [--seconds 1]
-""".trimIndent()
 
 /** One thread's requests. They lie in a direct buffer, or in a FloatArray on the heap. */
 private class Caller(private val dense: Dense, private val sizes: List<Int>, private var next: Int, direct: Boolean) {
@@ -85,7 +83,8 @@ private fun measure(callers: List<Caller>, subject: String, seconds: Double, rep
     }
     together { checkEverySize() }
     pool.shutdown()
-    return figure(""""workload":"dense","subject":"$subject","threads":${callers.size}""", rates, latencies)
+    val fields = mapOf("workload" to "dense", "subject" to subject, "threads" to callers.size, "rps" to rates)
+    return figure(fields, latencies)
 }
 
 private fun measureEncoder(model: String, textsFile: String, callers: List<Int>, seconds: Double) {
@@ -96,47 +95,61 @@ private fun measureEncoder(model: String, textsFile: String, callers: List<Int>,
     }
 }
 
-private fun usage(): Nothing {
-    System.err.println(USAGE)
-    exitProcess(2)
+private enum class Memory(val subject: String) {
+    DIRECT("cushare-kotlin"),
+    HEAP("cushare-kotlin-heap"),
 }
 
-private fun positive(text: String): Int = text.toIntOrNull()?.takeIf { it > 0 } ?: usage()
+@Command(name = "bench", mixinStandardHelpOptions = true, showDefaultValues = true)
+private class Bench : Runnable {
+    @Option(names = ["--threads"], split = ",")
+    var threads = intArrayOf(1, 4, 8)
 
-fun main(arguments: Array<String>) {
-    val options = mutableMapOf(
-        "--threads" to "1,4,8",
-        "--seconds" to "1",
-        "--repeats" to "3",
-        "--callers" to "1,8,256",
-        "--memory" to "direct,heap",
-        "--max-rows" to if (isSimulated) "4" else "512",
-    )
-    for (pair in arguments.toList().chunked(2)) {
-        if (pair.size < 2 || (pair[0] !in options && pair[0] !in setOf("--encoder", "--texts"))) usage()
-        options[pair[0]] = pair[1]
+    @Option(names = ["--seconds"])
+    var seconds = 1.0
+
+    @Option(names = ["--repeats"])
+    var repeats = 3
+
+    @Option(names = ["--memory"], split = ",", description = ["where the requests lie: direct or heap"])
+    var memories = arrayOf(Memory.DIRECT, Memory.HEAP)
+
+    @Option(names = ["--max-rows"])
+    var maxRows = if (isSimulated) 4 else 512
+
+    @Option(names = ["--encoder"], description = ["a model to serve, in place of the dense workload"])
+    var encoder: String? = null
+
+    @Option(names = ["--texts"], description = ["a file with one of the encoder's texts on each line"])
+    var texts: String? = null
+
+    @Option(names = ["--callers"], split = ",", description = ["counts of coroutines that call the encoder"])
+    var callers = intArrayOf(1, 8, 256)
+
+    override fun run() {
+        val counts = threads + callers + repeats + maxRows
+        require(seconds > 0 && counts.all { it > 0 }) { "every number must be above 0" }
+        val model = encoder ?: return measureDense()
+        measureEncoder(model, requireNotNull(texts) { "--encoder needs --texts" }, callers.toList(), seconds)
     }
-    val seconds = options.getValue("--seconds").toDoubleOrNull()?.takeIf { it > 0 } ?: usage()
-    val repeats = positive(options.getValue("--repeats"))
-    options["--encoder"]?.let { model ->
-        val callers = options.getValue("--callers").split(",").map(::positive)
-        return measureEncoder(model, options["--texts"] ?: usage(), callers, seconds)
-    }
 
-    val threads = options.getValue("--threads").split(",").map(::positive)
-    val memories = options.getValue("--memory").split(",").onEach { if (it != "direct" && it != "heap") usage() }
-    val maxRows = positive(options.getValue("--max-rows"))
-    val sizes = raggedRows().map { minOf(it, maxRows) }
-
-    for ((lanes, counts) in threads.groupBy { maxOf(it, 8) }) {
-        Dense(Context.primary(), lanes, sizes.max()).use { dense ->
-            sizes.distinct().forEach(dense::warmUp)
-            for (direct in memories.map { it == "direct" }) {
-                for (count in counts) {
-                    val callers = List(count) { Caller(dense, sizes, it * sizes.size / count, direct) }
-                    println(measure(callers, if (direct) "cushare-kotlin" else "cushare-kotlin-heap", seconds, repeats))
+    private fun measureDense() {
+        val sizes = raggedRows().map { minOf(it, maxRows) }
+        for ((lanes, counts) in threads.groupBy { maxOf(it, 8) }) {
+            Dense(Context.primary(), lanes, sizes.max()).use { dense ->
+                sizes.distinct().forEach(dense::warmUp)
+                for (memory in memories) {
+                    val isDirect = memory == Memory.DIRECT
+                    for (count in counts) {
+                        val senders = List(count) { Caller(dense, sizes, it * sizes.size / count, isDirect) }
+                        println(measure(senders, memory.subject, seconds, repeats))
+                    }
                 }
             }
         }
     }
+}
+
+fun main(arguments: Array<String>) {
+    exitProcess(CommandLine(Bench()).setCaseInsensitiveEnumValuesAllowed(true).execute(*arguments))
 }

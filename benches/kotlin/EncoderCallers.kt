@@ -38,8 +38,8 @@ class EncoderCallers(private val encoder: Encoder, private val texts: List<Strin
         checkAgainstList(served.flatMap(Served::samples))
         val latencies = served.map(Served::latencies)
         val rate = Math.round(latencies.sumOf { it.count } * 1e9 / nanos)
-        val figures = """"per_second":$rate,${percentiles(latencies)},"cores":$cores"""
-        return """{"language":"kotlin","callers":$callers,$figures$simulatedMark}"""
+        val fields = mapOf("language" to "kotlin", "callers" to callers, "per_second" to rate, "cores" to cores)
+        return figure(fields, latencies)
     }
 
     private fun callFor(callers: Int, seconds: Double): List<Served> {

@@ -1,10 +1,9 @@
 package cushare.bench
 
-import java.util.Locale
+import com.google.gson.Gson
 
 /** A time on the simulator says nothing of a GPU, so each figure taken there is marked. */
 val isSimulated = System.getenv("CUSHARE_DRIVER") == "sim"
-val simulatedMark = if (isSimulated) ""","simulated":true""" else ""
 
 /** The times that one caller's requests took. */
 class Latencies {
@@ -21,15 +20,12 @@ class Latencies {
     fun toList(): List<Int> = nanos.take(count)
 }
 
-fun oneDecimal(value: Double) = "%.1f".format(Locale.ROOT, value)
+fun oneDecimal(value: Double): Double = Math.round(value * 10) / 10.0
 
-/** The median and the 99th percentile, as fields of a JSON object. */
-fun percentiles(latencies: List<Latencies>): String {
+/** One line of JSON: the [fields], and the median and the 99th percentile of the [latencies]. */
+fun figure(fields: Map<String, Any>, latencies: List<Latencies>): String {
     val sorted = latencies.flatMap(Latencies::toList).toIntArray().apply { sort() }
     val (p50, p99) = listOf(0.5, 0.99).map { oneDecimal(sorted[(sorted.size * it).toInt()] / 1e3) }
-    return """"p50_us":$p50,"p99_us":$p99"""
+    val mark = if (isSimulated) mapOf("simulated" to true) else emptyMap()
+    return Gson().toJson(fields + mapOf("p50_us" to p50, "p99_us" to p99) + mark)
 }
-
-/** One line of JSON. [fields] say what was measured, and there is one of [rates] for each repeat. */
-fun figure(fields: String, rates: List<Long>, latencies: List<Latencies>): String =
-    """{$fields,"rps":$rates,${percentiles(latencies)}$simulatedMark}"""

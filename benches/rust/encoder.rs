@@ -1,6 +1,7 @@
 //! An encoder, called by tasks that each embed one text at a time. benches/python/encoder.py runs it.
 
 use crate::Outcome;
+use crate::measure::rounded;
 use cushare::{CallOptions, Encoder};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -76,9 +77,15 @@ pub fn run(folder: &str, mut flags: pico_args::Arguments) -> Outcome {
         times.sort_unstable();
         let [p50, p99] = [50, 99].map(|percent| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1e6);
         let rate = times.len() as f64 / elapsed;
-        println!(
-            r#"{{"language":"rust","callers":{callers},"per_second":{rate:.0},"p50_us":{p50:.1},"p99_us":{p99:.1},"cores":{cores:.1}}}"#
-        );
+        let figure = serde_json::json!({
+            "language": "rust",
+            "callers": callers,
+            "per_second": rate.round() as u64,
+            "p50_us": rounded(p50, 1),
+            "p99_us": rounded(p99, 1),
+            "cores": rounded(cores, 1),
+        });
+        println!("{figure}");
     }
     Ok(())
 }

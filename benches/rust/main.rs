@@ -10,7 +10,8 @@ mod workload;
 use bare::{Model, Style, Worker};
 use cushare::{Context, args};
 use driver::{Driver, cu};
-use measure::{Plan, per_call};
+use measure::{Plan, per_call, rounded};
+use serde_json::{Value, json};
 use workload::{PTX, Workload};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -56,14 +57,19 @@ impl Options {
     }
 
     /// A workload is also chosen by the name of its family: `dense` covers `dense-batched`.
-    fn report(&self, workload: &str, subject: &str, fields: impl FnOnce() -> Outcome<String>) -> Outcome {
+    fn report(&self, workload: &str, subject: &str, fields: impl FnOnce() -> Outcome<Value>) -> Outcome {
         let family = workload.split([':', '-']).next().unwrap_or(workload);
         let names = |list: &Option<String>, name: &str| {
             list.as_ref().is_none_or(|list| list.split(',').any(|item| item == name))
         };
         if (names(&self.only, workload) || names(&self.only, family)) && names(&self.subjects, subject) {
-            let mark = if self.simulated { r#","simulated":true"# } else { "" };
-            println!(r#"{{"workload":"{workload}","subject":"{subject}",{}{mark}}}"#, fields()?);
+            let mut figure = fields()?;
+            figure["workload"] = json!(workload);
+            figure["subject"] = json!(subject);
+            if self.simulated {
+                figure["simulated"] = json!(true);
+            }
+            println!("{figure}");
         }
         Ok(())
     }
@@ -121,15 +127,14 @@ impl Bench<'_> {
                         served::run_one(pipeline, workload, request, fastrand::usize(..OVERLOAD), &mut results[0])
                             .unwrap()
                     };
-                    let figures = self.plan(threads, 1, if graphs { warm_passes } else { 1 }).measure(|| call);
+                    let mut figures = self.plan(threads, 1, if graphs { warm_passes } else { 1 }).measure(|| call);
                     let stats = pipeline.stats()?;
                     let grown = model.driver.memory_in_use().saturating_sub(before);
                     let hit_rate = stats.graph_hits as f64 / (stats.graph_hits + stats.graph_misses) as f64;
-                    Ok(format!(
-                        r#"{figures},"graphs":{},"hit_rate":{hit_rate:.2},"device_mib":{}"#,
-                        stats.graphs,
-                        grown >> 20
-                    ))
+                    figures["graphs"] = json!(stats.graphs);
+                    figures["hit_rate"] = json!(rounded(hit_rate, 2));
+                    figures["device_mib"] = json!(grown >> 20);
+                    Ok(figures)
                 })?;
             }
         }

@@ -2,6 +2,7 @@
 
 use crate::Options;
 use crate::workload::{WIDTH, Workload};
+use serde_json::{Value, json};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,7 @@ impl Plan<'_> {
     }
 
     /// Gives the figures as the fields of a JSON object.
-    pub fn measure<C: Caller>(&self, caller: impl Fn() -> C + Sync) -> String {
+    pub fn measure<C: Caller>(&self, caller: impl Fn() -> C + Sync) -> Value {
         let barrier = &Barrier::new(self.threads);
         let caller = &caller;
         let all: Vec<Timings> = std::thread::scope(|scope| {
@@ -88,15 +89,19 @@ impl Plan<'_> {
         times.sort_unstable();
         let [p50, p99, longest] =
             [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1e6);
-        format!(
-            r#""threads":{},"rps":{rps:?},"p50_us":{p50:.1},"p99_us":{p99:.1},"max_us":{longest:.0},"least_share":{fairness:.2}"#,
-            self.threads
-        )
+        json!({
+            "threads": self.threads,
+            "rps": rps,
+            "p50_us": rounded(p50, 1),
+            "p99_us": rounded(p99, 1),
+            "max_us": longest.round(),
+            "least_share": rounded(fairness, 2),
+        })
     }
 }
 
 /// The cost of one call in nanoseconds, for each repeat. `rest` runs untimed after each burst of calls.
-pub fn per_call(options: &Options, mut call: impl FnMut(), mut rest: impl FnMut()) -> String {
+pub fn per_call(options: &Options, mut call: impl FnMut(), mut rest: impl FnMut()) -> Value {
     const BURST: u32 = 500;
     let mut repeat = |seconds: f64| {
         let began = Instant::now();
@@ -111,5 +116,11 @@ pub fn per_call(options: &Options, mut call: impl FnMut(), mut rest: impl FnMut(
         (spent / calls).as_nanos()
     };
     repeat(options.seconds / 10.0);
-    format!(r#""ns":{:?}"#, (0..options.repeats).map(|_| repeat(options.seconds / 5.0)).collect::<Vec<_>>())
+    let costs: Vec<_> = (0..options.repeats).map(|_| repeat(options.seconds / 5.0)).collect();
+    json!({ "ns": costs })
+}
+
+pub fn rounded(value: f64, decimals: i32) -> f64 {
+    let scale = 10f64.powi(decimals);
+    (value * scale).round() / scale
 }

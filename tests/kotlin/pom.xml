@@ -37,6 +37,11 @@
       <artifactId>gson</artifactId>
       <version>2.13.2</version>
     </dependency>
+    <dependency>
+      <groupId>info.picocli</groupId>
+      <artifactId>picocli</artifactId>
+      <version>4.7.7</version>
+    </dependency>
   </dependencies>
 
   <build>

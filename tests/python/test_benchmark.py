@@ -1,6 +1,7 @@
 """`benches/run`, on stand-in programs with known figures."""
 
 import json
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -96,8 +97,8 @@ def test_a_missing_rival_is_never_replaced_by_a_weaker_one(bundle):
 
 
 def test_a_saved_run_gives_the_same_report(bundle, tmp_path):
-    first = bundle.run()
-    again = python(BENCHES / "run", "--from", bundle.out / "figures.jsonl", "--out", tmp_path / "again")
+    first = bundle.run("--chart")
+    again = python(BENCHES / "run", "--chart", "--from", bundle.out / "figures.jsonl", "--out", tmp_path / "again")
     assert again.stdout == first.stdout == (bundle.out / "report.md").read_text()
     assert (tmp_path / "again/chart.svg").read_text() == (bundle.out / "chart.svg").read_text()
 
@@ -111,13 +112,16 @@ def test_two_runs_in_one_file_are_refused(bundle):
 
 
 def test_the_chart_has_a_bar_to_scale_for_each_subject_and_keeps_text_as_text(bundle):
-    bundle.write("swift", [json.dumps(rate("dense", "<b>&|", 8, 500))])
-    assert rows(bundle.run().stdout, r"\<b>&\|")
+    bundle.write("swift", [json.dumps(rate("dense", "<b>&|$x$", 8, 500))])
+    assert rows(bundle.run("--chart").stdout, r"\<b>&\|$x$")
     chart = ElementTree.parse(bundle.out / "chart.svg")
-    labels = [text.text for text in chart.iter(f"{SVG}text") if text.get("text-anchor") == "end"]
-    bars = dict(zip(labels, [float(bar.get("width")) for bar in [*chart.iter(f"{SVG}rect")][1:]], strict=True))
+    labels = [text.text for text in chart.iter(f"{SVG}text") if re.search(r", \d+ threads?$", text.text)]
+    outlines = [path.get("d").split() for path in chart.iter(f"{SVG}path") if path.get("clip-path")]
+    # A bar's outline is `M x y L x y ... z`, from its foot to its end and round.
+    widths = [float(outline[4]) - float(outline[1]) for outline in outlines if outline[-1] == "z"]
+    bars = dict(zip(labels, widths, strict=True))
     assert len(bars) == 7
-    assert bars["bare-graph, 16 threads"] == pytest.approx(4 * bars["<b>&|, 8 threads"], rel=0.01)
+    assert bars["bare-graph, 16 threads"] == pytest.approx(4 * bars["<b>&|$x$, 8 threads"], rel=0.01)
 
 
 def test_each_program_gets_the_settings_and_only_its_own_workloads(bundle):
@@ -132,7 +136,7 @@ def test_each_program_gets_the_settings_and_only_its_own_workloads(bundle):
 
 
 def test_the_simulator_meets_no_target(bundle):
-    text = bundle.run(driver="sim").stdout
+    text = bundle.run("--chart", driver="sim").stdout
     assert "say nothing about a GPU" in text and "say nothing about a GPU" in (bundle.out / "chart.svg").read_text()
     assert rows(text, "dense, Rust")[0][-1] == "not judged" and "| met |" not in text
 
@@ -218,11 +222,7 @@ def test_targets_for_callers_compare_rates_latencies_and_costs(bundle):
 
 def test_the_chart_compares_subjects_at_the_same_count_of_callers(bundle):
     bundle.write("python", map(json.dumps, CALLERS))
-    bundle.run("--only", "callers")
+    bundle.run("--chart", "--only", "callers")
     texts = [text.text for text in ElementTree.parse(bundle.out / "chart.svg").iter(f"{SVG}text")]
-    assert texts[texts.index("MiniLM, 64 callers") + 1 :] == [
-        "ready-packs, 64 callers",
-        "60,000",
-        "cushare-threads, 64 callers",
-        "30,000",
-    ]
+    title = texts.index("MiniLM, 64 callers")
+    assert texts[title - 4 : title] == ["ready-packs, 64 callers", "cushare-threads, 64 callers", "60,000", "30,000"]

@@ -9,20 +9,25 @@ func now() -> UInt64 { DispatchTime.now().uptimeNanoseconds }
 let isSimulated = ProcessInfo.processInfo.environment["CUSHARE_DRIVER"] == "sim"
 
 /// Prints a JSON object that has these fields.
-func printLine(_ fields: String) {
-  let mark = isSimulated ? #","simulated":true"# : ""
-  FileHandle.standardOutput.write(Data("{\(fields)\(mark)}\n".utf8))
+func printLine(_ fields: [String: Any]) throws {
+  var marked = fields
+  if isSimulated { marked["simulated"] = true }
+  let line = try JSONSerialization.data(withJSONObject: marked, options: .sortedKeys) + Data("\n".utf8)
+  FileHandle.standardOutput.write(line)
 }
 
-func report(_ workload: String, _ fields: String) {
-  printLine(#""workload":"\#(workload)","subject":"cushare-swift",\#(fields)"#)
+func report(_ workload: String, _ fields: [String: Any]) throws {
+  var named = fields
+  named["workload"] = workload
+  named["subject"] = "cushare-swift"
+  try printLine(named)
 }
 
-/// The median and the 99th percentile of times in nanoseconds, as fields of a JSON object.
-func percentiles(of latencies: [UInt64]) -> String {
+/// The median and the 99th percentile, in microseconds, of times in nanoseconds.
+func percentiles(of latencies: [UInt64]) -> (p50: Double, p99: Double) {
   let sorted = latencies.sorted()
   let microseconds = { (percent: Int) in Double(sorted[sorted.count * percent / 100] / 100) / 10 }
-  return #""p50_us":\#(microseconds(50)),"p99_us":\#(microseconds(99))"#
+  return (microseconds(50), microseconds(99))
 }
 
 @main

@@ -24,7 +24,7 @@ func measureCalls(_ options: Options) throws {
       return Int(spent) / calls
     }
     // The first round only warms up.
-    report(workload, #""ns":\#(Array(times.dropFirst()))"#)
+    try report(workload, ["ns": Array(times.dropFirst())])
   }
 
   let empty = try context.load(path: options.workload + "/dense.ptx").kernel("empty")

@@ -86,7 +86,8 @@ struct Dense {
       rates.append(Int(Double(served.count) * 1e9 / Double(callers.map(\.clock).reduce(0, max) - start)))
       latencies += served
     }
-    report(workload, #""threads":\#(count),"rps":\#(rates),\#(percentiles(of: latencies))"#)
+    let (p50, p99) = percentiles(of: latencies)
+    try report(workload, ["threads": count, "rps": rates, "p50_us": p50, "p99_us": p99])
   }
 
   private func onThreads(_ count: Int, _ pipeline: Pipeline, seconds: Double) throws -> [Caller] {

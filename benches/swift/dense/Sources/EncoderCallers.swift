@@ -47,8 +47,10 @@ struct EncoderCallers {
     try checkAgainstList(served.flatMap(\.samples))
     let latencies = served.flatMap(\.latencies)
     let rate = Int((Double(latencies.count) * 1e9 / nanoseconds).rounded())
-    let figures = #""per_second":\#(rate),\#(percentiles(of: latencies)),"cores":\#(cores)"#
-    printLine(#""language":"swift","callers":\#(callers),\#(figures)"#)
+    let (p50, p99) = percentiles(of: latencies)
+    try printLine([
+      "language": "swift", "callers": callers, "per_second": rate, "p50_us": p50, "p99_us": p99, "cores": cores,
+    ])
   }
 
   private func callFromTasks(_ callers: Int, seconds: Double) async throws -> [Served] {
