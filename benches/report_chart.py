@@ -6,7 +6,6 @@ from typing import NamedTuple
 import matplotlib
 import matplotlib.figure
 from matplotlib.axes import Axes
-
 from report import SIMULATED
 from report_figures import Figure, Results
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import importlib.util
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -381,6 +382,18 @@ def test_onnx_file(ctx, caplog):
             close_to([pipeline.run(request) for request in requests], expected)
         assert driver.SIMULATED or pipeline.stats().graph_hits > 0, pipeline.stats()
     assert logged(caplog) == []
+
+
+@pytest.mark.parametrize("name", ["tiny-v1-pairs", "tiny-v1-tokens"])
+def test_a_stored_classifier_in_float32_gives_its_models_logits_from_one_pack(ctx, name):
+    cases = [json.loads(line) for line in TINY.with_name(f"{name}.jsonl").read_text().splitlines()]
+    requests = [{array: np.int32(values) for array, values in case["request"].items()} for case in cases]
+    with cushare.Pipeline.from_onnx(ctx, TINY.with_name(f"{name}.onnx"), lanes=1) as pipeline:
+        results = pipeline.run_many(requests)
+        assert (pipeline.metrics().packs, pipeline.max_sizes) == (1, {"tokens": 32})
+    for result, case in zip(results, cases, strict=True):
+        assert result.shape == np.shape(case["logits"])
+        close_to(result, case["logits"])
 
 
 def test_separate_callers_of_a_packed_file_share_a_pack(ctx):
