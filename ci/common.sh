@@ -112,6 +112,20 @@ build_native() {
   cargo build --quiet --release --package cushare --features uniffi
 }
 
+# Prepares for a release build of another copy of the project, which checks that an install works and not how fast it is.
+# Under FOLDER, cargo leaves the named packages unoptimised, and FOLDER/target has their dependencies built:
+# prepare_quick_build FOLDER CARGO_FOLDER PACKAGE...
+prepare_quick_build() {
+  mkdir -p "$1/.cargo" "$1/target"
+  cp -a "$2/release" "$1/target"
+  printf '[profile.release.package.%s]\nopt-level = 0\n' "${@:3}" >"$1/.cargo/config.toml"
+}
+
+# Lets a crate outside the checkout use the dependencies that are built here, which needs Cargo.toml's settings.
+share_debug_build() {
+  export CARGO_TARGET_DIR=$TARGET CARGO_PROFILE_DEV_DEBUG=line-tables-only CARGO_PROFILE_DEV_BUILD_OVERRIDE_DEBUG=false
+}
+
 # Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...
 copy_rust_programs() {
   need python3 python3
