@@ -73,6 +73,9 @@ for name in ("python.md", "kernels.md", "migrating.md", "testing.md"):
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else (NEEDS_A_MODEL, NEEDS_THE_HUB)
     runnable = [sample for sample in samples(page) if not sample.startswith(left_out)]
+    for library, module in {"PyTorch": "torch", "numba-cuda": "numba.cuda"}.items():
+        if any(sample.startswith(f"{NEEDS_A_GPU}, and {library}") for sample in runnable):
+            pytest.importorskip(module)
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)
     environment = {"CUSHARE_DRIVER": "sim"} if page.endswith("testing.md") else {}

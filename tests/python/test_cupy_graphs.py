@@ -1,7 +1,6 @@
 """A body of CuPy expressions under capture: with a stand-in for CuPy on the simulator, and with CuPy on a GPU."""
 
 import contextlib
-import importlib
 import sys
 import types
 
@@ -95,7 +94,7 @@ def test_cupy_arrays_on_another_stream_refuse_the_graph(ctx, kernels, cuda, capl
 @pytest.fixture
 def cupy(ctx):
     with ctx:
-        yield importlib.import_module("cupy")
+        yield pytest.importorskip("cupy")
 
 
 @pytest.mark.gpu

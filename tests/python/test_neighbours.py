@@ -1,7 +1,6 @@
 """Real PyTorch, CuPy, Numba and cuda.core, on a real GPU. Each exchange happens while a slow kernel is pending."""
 
 import ctypes
-import importlib
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ COUNT = 1000
 
 class Torch:
     def __init__(self):
-        self.module = importlib.import_module("torch")
+        self.module = pytest.importorskip("torch")
         self.stream, self.wrap = self.module.cuda.Stream, self.module.cuda.ExternalStream
         self.using = self.module.cuda.stream
         self.imports = {"dlpack": self.module.from_dlpack, "interface": self.module.as_tensor}
@@ -37,7 +36,7 @@ class Torch:
 
 class CuPy:
     def __init__(self):
-        self.module = importlib.import_module("cupy")
+        self.module = pytest.importorskip("cupy")
         self.upload, self.download = self.module.asarray, self.module.asnumpy
         self.imports = {"dlpack": self.module.from_dlpack, "interface": self.module.asarray}
         self.wrap = self.module.cuda.ExternalStream
@@ -192,7 +191,7 @@ def test_a_pytorch_body_is_captured(ctx, kernels, protocol, import_on_the_lane):
 def test_numba_inside_our_guard_and_we_inside_its(ctx, kernels, monkeypatch):
     # Numba's CUDA target still uses this name, which NumPy has dropped.
     monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)
-    cuda = importlib.import_module("numba.cuda")
+    cuda = pytest.importorskip("numba.cuda")
 
     @cuda.jit
     def double(array):
@@ -219,7 +218,7 @@ def test_numba_inside_our_guard_and_we_inside_its(ctx, kernels, monkeypatch):
 
 
 def test_cuda_core_inside_our_guard_and_we_inside_its(ctx, kernels):
-    core = importlib.import_module("cuda.core")
+    core = pytest.importorskip("cuda.core")
 
     def work():
         device, ours = core.Device(0), ctx.stream()

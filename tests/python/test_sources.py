@@ -260,6 +260,8 @@ def test_instances_never_split_a_variable_in_silence(ctx):
 
 @pytest.mark.gpu
 def test_a_cubin_has_names_variables_plain_ints_and_cooperative_launches(ctx, tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc, from the CUDA toolkit, is not on the PATH")
     source = tmp_path / "k.cu"
     source.write_text("""#include <cooperative_groups.h>
         __constant__ int step;

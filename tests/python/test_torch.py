@@ -21,7 +21,7 @@ MIB = 1 << 20
 
 
 def modules():
-    return importlib.import_module("torch"), importlib.import_module("cushare.torch").pipeline
+    return pytest.importorskip("torch"), importlib.import_module("cushare.torch").pipeline
 
 
 @pytest.fixture
@@ -181,6 +181,7 @@ def test_graphs_outlive_emptying_the_cache(torch, serve):
 
 
 @gpu
+@pytest.mark.usefixtures("torch")
 @own_process(PYTORCH_ALLOC_CONF="expandable_segments:True")
 def test_expandable_segments_can_be_emptied_before_and_after_closing():
     torch, serve = modules()
@@ -309,6 +310,7 @@ def test_later_pipelines_take_over_the_workspaces_of_earlier_ones(torch, serve):
 
 
 @gpu
+@pytest.mark.usefixtures("torch")
 @own_process(PYTHONMALLOC="debug")
 def test_a_process_may_make_hundreds_of_pipelines():
     # Past 256, a pool's id is no longer one of Python's cached numbers.

@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 
 def modules():
-    return importlib.import_module("torch"), importlib.import_module("cushare.torch").pipeline
+    return pytest.importorskip("torch"), importlib.import_module("cushare.torch").pipeline
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_one_lane_replays_a_counter_once_for_each_request(torch, serve):
 
 
 def test_cupy_on_pytorchs_stream_is_captured_with_its_temporaries(torch, serve):
-    cupy = importlib.import_module("cupy")
+    cupy = pytest.importorskip("cupy")
 
     def function(values):
         with cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
@@ -133,7 +133,7 @@ def test_cupy_on_pytorchs_stream_is_captured_with_its_temporaries(torch, serve):
 
 @pytest.mark.parametrize("graphs", [False, True])
 def test_cupy_in_a_function_follows_pytorchs_work_unasked(torch, serve, graphs):
-    cupy = importlib.import_module("cupy")
+    cupy = pytest.importorskip("cupy")
 
     def function(values):
         # On any other stream, CuPy's kernel would run before this ends.
@@ -218,6 +218,7 @@ def test_a_compiled_model_meets_new_shapes_under_load(torch, serve, mode):
     assert (stats.graph_hits > 0) == (mode == "default"), stats
 
 
+@pytest.mark.usefixtures("torch")
 @own_process(clean=False)
 def test_a_fault_that_pytorch_meets_first_is_fatal():
     torch, serve = modules()
