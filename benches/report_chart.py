@@ -24,8 +24,6 @@ PANELS = [
     Panel("dense, in batches, at the best thread count", "dense-batched"),
 ]
 OURS, RIVALS = "#1f6fb2", "#a9b0b8"
-# Text stays text, with no formulas read into it, and the same figures give the same file.
-SETTINGS = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "cushare"}
 
 
 def _best_of_each(panel: Panel, results: Results) -> list[Figure]:
@@ -57,7 +55,8 @@ def write_svg(results: Results, path: Path) -> None:
     shown = {panel.title: figures for panel in PANELS if (figures := _best_of_each(panel, results))}
     lines = [len(figures) + 1 for figures in shown.values()]
     legend = SIMULATED if results.simulated else "Requests a second. A line spans the repeats."
-    with matplotlib.rc_context(SETTINGS):
+    # Text stays text, with no formulas read into it, and the same figures give the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "cushare"}):
         chart = matplotlib.figure.Figure(figsize=(9, 1 + 0.28 * sum(lines)), layout="constrained")
         chart.suptitle(f"{legend}\n{results.machine}")
         if shown:

@@ -49,7 +49,7 @@ class OperandRecorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, device_type: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._device_type = device_type
         self._operands: dict[weakref.ref[torch.UntypedStorage], Operand] = {}
         self.dtypes: set[torch.dtype] = set()
