@@ -22,10 +22,10 @@ ENDLESS = {"inputs": ["far too long " * 80] * 10_000}
 @contextlib.contextmanager
 def busy(*flags):
     """A server at work on one request, and that request's socket."""
-    with serving("--model", EMBEDDER, "--model", TINY, "--name", "tiny", "--lanes", "1", *flags) as server:
-        with server.begin_post("/embed", ENDLESS) as connection:
-            wait_until(lambda: server.metric("waiting") > 0)
-            yield server, connection
+    models = ["--model", EMBEDDER, "--model", TINY, "--name", "tiny"]
+    with serving(*models, "--lanes", "1", *flags) as server, server.begin_post("/embed", ENDLESS) as connection:
+        wait_until(lambda: server.metric("waiting") > 0)
+        yield server, connection
 
 
 def test_waiting_inputs_are_counted_and_a_caller_that_leaves_has_its_work_cancelled():
