@@ -121,11 +121,6 @@ prepare_quick_build() {
   printf '[profile.release.package.%s]\nopt-level = 0\n' "${@:3}" >"$1/.cargo/config.toml"
 }
 
-# Lets a crate outside the checkout use the dependencies that are built here, which needs Cargo.toml's settings.
-share_debug_build() {
-  export CARGO_TARGET_DIR=$TARGET CARGO_PROFILE_DEV_DEBUG=line-tables-only CARGO_PROFILE_DEV_BUILD_OVERRIDE_DEBUG=false
-}
-
 # Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...
 copy_rust_programs() {
   need python3 python3
