@@ -126,22 +126,6 @@ impl CudaError {
         }
     }
 
-    /// For a call that has written some of its results. A body's error must not then say that nothing was done.
-    pub(crate) fn after_partial_work(self) -> Self {
-        match self {
-            Self::InvalidArgument(_)
-            | Self::TooLarge(_)
-            | Self::NotFound(_)
-            | Self::Compile(_)
-            | Self::WrongContext(_)
-            | Self::WrongThread(_)
-            | Self::Capturing(_)
-            | Self::Closed(_)
-            | Self::Timeout(_) => Self::Body(Arc::new(self)),
-            other => other,
-        }
-    }
-
     /// Whether the driver objects concerned are beyond reach, so that there is nothing to wait for or free.
     pub(crate) fn is_terminal(&self) -> bool {
         matches!(self, Self::ContextLost(_) | Self::Fatal(_) | Self::Forked(_) | Self::Closed(_))

@@ -11,19 +11,17 @@ mod base {
 }
 #[path = "../src/base/queue.rs"]
 mod reclaim_queue;
-#[path = "../src/pipeline/queue.rs"]
+#[path = "../src/pipeline/queue/mod.rs"]
 mod request_queue;
 
 use reclaim_queue::Queue;
-use request_queue::{Admission, Claim, Fit, Numbered, OFFER_PATIENCE, Packable, Packs, Refusal, Start, Ticket, Wanted};
+use request_queue::{Admission, Fit, Numbered, Packable, Packs, Refusal, Start, Ticket, reply};
 use shuttle::future::block_on;
 use shuttle::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use shuttle::thread;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 use std::time::Instant;
 
-const ANY: Wanted = Wanted::Any { preferred: 0 };
 const BURST: Start = Start::AfterBurst { full_pack: 3 };
 const PACK_ROWS: usize = 4;
 
@@ -36,21 +34,26 @@ impl Numbered for Lane {
     }
 }
 
-#[derive(Clone, Copy)]
 struct Job {
     number: usize,
     rows: usize,
+    /// For a job that keeps its lane.
+    reply: Option<reply::Sender<Option<Lane>>>,
+}
+
+fn job(number: usize, rows: usize) -> Job {
+    Job { number, rows, reply: None }
 }
 
 impl Packable for Job {
     type Load = usize;
 
-    fn load(&self) -> usize {
-        self.rows
+    fn load(&self) -> Option<usize> {
+        self.reply.is_none().then_some(self.rows)
     }
 
     fn add_to(&self, rows: &mut usize) -> Fit {
-        if *rows + self.rows > PACK_ROWS {
+        if self.reply.is_some() || *rows + self.rows > PACK_ROWS {
             return Fit::Misfit;
         }
         *rows += self.rows;
@@ -70,6 +73,8 @@ struct Model {
     users: [AtomicUsize; 2],
     /// How often each job has been run, refused or cancelled.
     ends: [AtomicUsize; 4],
+    /// The lanes that have been sent to callers.
+    lent: std::sync::Mutex<Vec<reply::Uncollected<Option<Lane>>>>,
 }
 
 impl Model {
@@ -77,7 +82,13 @@ impl Model {
         let lanes_alive = Arc::new(());
         let lanes = (0..lanes).map(|index| Lane(index, lanes_alive.clone())).collect();
         let queue = request_queue::Queue::new(lanes, max_waiting);
-        Arc::new(Self { queue, lanes_alive, users: Default::default(), ends: Default::default() })
+        Arc::new(Self {
+            queue,
+            lanes_alive,
+            users: Default::default(),
+            ends: Default::default(),
+            lent: Default::default(),
+        })
     }
 
     fn spawn(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) -> thread::JoinHandle<()> {
@@ -92,13 +103,18 @@ impl Model {
     }
 
     fn end(&self, jobs: impl IntoIterator<Item = Job>) {
-        for job in jobs {
+        for job in jobs.into_iter().filter(|job| job.reply.is_none()) {
             self.ends[job.number].fetch_add(1, SeqCst);
         }
     }
 
     fn run(&self, packs: Packs<Lane, Job>) {
-        for (lane, jobs) in packs {
+        for (lane, mut jobs) in packs {
+            if let Some(reply) = jobs[0].reply.take() {
+                self.lent.lock().unwrap().push(reply.uncollected());
+                reply.send(Some(lane));
+                continue;
+            }
             assert!(jobs.iter().map(|job| job.rows).sum::<usize>() <= PACK_ROWS);
             self.end(jobs);
             self.use_and_put(lane);
@@ -110,8 +126,9 @@ impl Model {
     }
 
     fn join_and_start(&self, job: Job, start: Start) -> Option<Ticket> {
+        let number = job.number;
         let Ok((joined, packs)) = self.queue.join([job], Admission::New, None, start) else {
-            self.end([job]);
+            self.ends[number].fetch_add(1, SeqCst);
             return None;
         };
         self.run(packs);
@@ -121,37 +138,34 @@ impl Model {
         Some(joined.tickets[0])
     }
 
-    fn claim(&self, wanted: Wanted) -> Result<Lane, Refusal> {
-        let mut ticket = None;
-        block_on(std::future::poll_fn(|task| match ticket {
-            Some(ticket) => self.queue.poll_claim(ticket, wanted, task.waker()),
-            None => match self.queue.claim(wanted, Admission::New, task.waker(), || None)? {
-                Claim::Granted(lane) => Poll::Ready(Ok(lane)),
-                Claim::Queued(place) => {
-                    ticket = Some(place);
-                    Poll::Pending
-                }
-            },
-        }))
+    fn ask_for_lane(&self, admission: Admission) -> Result<(Ticket, reply::Receiver<Option<Lane>>), Refusal> {
+        let (sender, receiver) = reply::channel();
+        let (joined, packs) =
+            self.queue.join([Job { reply: Some(sender), ..job(0, 0) }], admission, None, Start::AtOnce)?;
+        self.run(packs);
+        Ok((joined.tickets[0], receiver))
     }
 
-    /// Queues a caller that nothing wakes.
-    fn queue_absent_caller(&self) -> Ticket {
-        match self.queue.claim(ANY, Admission::New, Waker::noop(), || None) {
-            Ok(Claim::Queued(ticket)) => ticket,
-            _ => panic!("a lane was free"),
+    /// Waits for an answer, and queues again for as long as the lane has been taken back.
+    fn collect_lane(&self, receiver: &reply::Receiver<Option<Lane>>) -> Option<Lane> {
+        let answer = block_on(std::future::poll_fn(|task| receiver.poll(task.waker())))?;
+        answer.or_else(|| self.keep_lane(Admission::Resumed))
+    }
+
+    fn keep_lane(&self, admission: Admission) -> Option<Lane> {
+        self.collect_lane(&self.ask_for_lane(admission).ok()?.1)
+    }
+
+    fn take_back_uncollected_lanes(&self) {
+        let lent = std::mem::take(&mut *self.lent.lock().unwrap());
+        for lane in lent.iter().filter_map(|answer| answer.revise(Option::take).flatten()) {
+            self.use_and_put(lane);
         }
-    }
-
-    fn let_offers_lapse(&self) {
-        let now = Instant::now();
-        self.run(self.queue.tick(now).1);
-        self.run(self.queue.tick(now + 1000 * OFFER_PATIENCE).1);
     }
 
     fn assert_at_rest(&self, idle_lanes: usize, jobs: usize) {
         let backlog = self.queue.backlog();
-        assert_eq!((backlog.idle_lanes, backlog.lanes_out, backlog.in_line, backlog.absent), (idle_lanes, 0, 0, 0));
+        assert_eq!((backlog.idle_lanes, backlog.lanes_out, backlog.in_line), (idle_lanes, 0, 0));
         assert_eq!(Arc::strong_count(&self.lanes_alive) - 1, idle_lanes);
         assert!(self.ends[..jobs].iter().all(|ends| ends.load(SeqCst) == 1), "a job was lost, or ended twice");
     }
@@ -171,17 +185,18 @@ fn check(model: fn()) {
 fn each_lane_has_one_user_and_each_job_runs_once() {
     check(|| {
         let model = Model::new(2, None);
-        let callers = [ANY, Wanted::Only(1)].map(|wanted| {
+        let callers = [Admission::New, Admission::ForLane(1)].map(|admission| {
             model.spawn(move |model| {
-                let lane = model.claim(wanted).unwrap();
-                assert!(wanted == ANY || lane.0 == 1);
+                let free = if admission == Admission::New { model.queue.take_idle(0) } else { None };
+                let lane = free.or_else(|| model.keep_lane(admission)).unwrap();
+                assert!(admission == Admission::New || lane.0 == 1);
                 model.use_and_put(lane);
             })
         });
         let senders = [0, 2].map(|number| {
             model.spawn(move |model| {
-                model.join_and_start(Job { number, rows: 3 }, BURST);
-                model.join(Job { number: number + 1, rows: 1 });
+                model.join_and_start(job(number, 3), BURST);
+                model.join(job(number + 1, 1));
             })
         });
         join_all(callers.into_iter().chain(senders));
@@ -193,16 +208,13 @@ fn each_lane_has_one_user_and_each_job_runs_once() {
 fn a_job_is_either_cancelled_or_run_and_the_bound_holds() {
     check(|| {
         let model = Model::new(1, Some(2));
-        let lane = model.queue.try_take(ANY).unwrap();
+        let lane = model.queue.take_idle(0).unwrap();
         let senders = [0, 1, 2].map(|number| {
             model.spawn(move |model| {
-                let job = Job { number, rows: 2 };
-                let ticket = model.join(job);
+                let ticket = model.join(job(number, 2));
                 assert!(model.queue.backlog().in_line <= 2);
                 if let Some(ticket) = ticket.filter(|_| number == 0) {
-                    let (was_waiting, packs) = model.queue.leave(ticket);
-                    model.end(was_waiting.then_some(job));
-                    model.run(packs);
+                    model.end(model.queue.leave(ticket));
                 }
             })
         });
@@ -216,7 +228,7 @@ fn a_job_is_either_cancelled_or_run_and_the_bound_holds() {
 fn a_burst_shares_a_free_lane_only_while_another_is_busy() {
     let model = || {
         let model = Model::new(2, None);
-        let join = |number| model.queue.join([Job { number, rows: 1 }], Admission::New, None, BURST).unwrap();
+        let join = |number| model.queue.join([job(number, 1)], Admission::New, None, BURST).unwrap();
         let (_, alone) = join(0);
         assert_eq!(alone.len(), 1);
         let second = join(1);
@@ -235,12 +247,17 @@ fn a_burst_shares_a_free_lane_only_while_another_is_busy() {
 fn a_cancelled_caller_passes_its_lane_on() {
     check(|| {
         let model = Model::new(1, None);
-        let lane = model.queue.try_take(ANY).unwrap();
-        let ticket = model.queue_absent_caller();
+        let lane = model.queue.take_idle(0).unwrap();
+        let (ticket, receiver) = model.ask_for_lane(Admission::New).unwrap();
+        let cancel = move |model: &Model| {
+            if model.queue.leave(ticket).is_none() {
+                model.use_and_put(model.collect_lane(&receiver).unwrap());
+            }
+        };
         let threads = [
-            model.spawn(move |model| model.run(model.queue.leave(ticket).1)),
-            model.spawn(|model| model.use_and_put(model.claim(ANY).unwrap())),
-            model.spawn(|model| _ = model.join(Job { number: 0, rows: 1 })),
+            model.spawn(cancel),
+            model.spawn(|model| model.use_and_put(model.keep_lane(Admission::New).unwrap())),
+            model.spawn(|model| _ = model.join(job(0, 1))),
         ];
         model.use_and_put(lane);
         join_all(threads);
@@ -252,49 +269,70 @@ fn a_cancelled_caller_passes_its_lane_on() {
 fn an_absent_caller_holds_no_one_up_and_is_served_when_it_returns() {
     check(|| {
         let model = Model::new(1, None);
-        let lane = model.queue.try_take(ANY).unwrap();
-        let ticket = model.queue_absent_caller();
-        let present = model.spawn(|model| model.use_and_put(model.claim(ANY).unwrap()));
-        model.use_and_put(lane);
-        model.let_offers_lapse();
+        let (_, absent) = model.ask_for_lane(Admission::New).unwrap();
+        let present = model.spawn(|model| model.use_and_put(model.keep_lane(Admission::New).unwrap()));
+        model.take_back_uncollected_lanes();
         present.join().unwrap();
 
-        let rival = model.spawn(|model| model.use_and_put(model.claim(ANY).unwrap()));
-        let clock = model.spawn(Model::let_offers_lapse);
-        let lane = block_on(std::future::poll_fn(|task| model.queue.poll_claim(ticket, ANY, task.waker())));
-        model.use_and_put(lane.unwrap());
+        let rival = model.spawn(|model| model.use_and_put(model.keep_lane(Admission::New).unwrap()));
+        let clock = model.spawn(Model::take_back_uncollected_lanes);
+        model.use_and_put(model.collect_lane(&absent).unwrap());
         join_all([rival, clock]);
         model.assert_at_rest(1, 0);
     });
 }
 
 #[test]
-fn a_stopped_loop_with_many_tasks_is_passed_in_a_few_lapses() {
+fn callers_that_return_go_first_in_their_own_order() {
     let model = || {
         let model = Model::new(1, None);
-        let lane = model.queue.try_take(ANY).unwrap();
-        let tickets: Vec<_> = (0..1000).map(|_| model.queue_absent_caller()).collect();
-        model.join(Job { number: 0, rows: 1 });
-        model.use_and_put(lane);
-        (0..10).for_each(|_| model.let_offers_lapse());
-        assert_eq!(model.ends[0].load(SeqCst), 1);
-
-        // They have kept their order.
-        let poll = |ticket: &Ticket| model.queue.poll_claim(*ticket, ANY, Waker::noop());
-        let Poll::Ready(Ok(lane)) = poll(&tickets[0]) else { panic!("the lane was idle") };
-        assert!(tickets[1..].iter().all(|ticket| poll(ticket).is_pending()));
-        model.use_and_put(lane);
-        assert!(poll(&tickets[2]).is_pending() && poll(&tickets[1]).is_ready());
+        let mut lane = model.queue.take_idle(0).unwrap();
+        for (number, admission) in (0..).zip([Admission::New, Admission::Resumed, Admission::Resumed]) {
+            model.queue.join([job(number, PACK_ROWS)], admission, None, Start::AtOnce).unwrap();
+        }
+        for expected in [1, 2, 0] {
+            let jobs;
+            (lane, jobs) = model.queue.put(lane).remove(0);
+            assert_eq!(jobs[0].number, expected);
+        }
     };
     shuttle::check_dfs(model, None);
+}
+
+#[test]
+fn a_job_that_waits_is_always_watched_and_ends_once() {
+    check(|| {
+        let model = Model::new(1, None);
+        let lane = model.queue.take_idle(0).unwrap();
+        let now = Instant::now();
+        let join = move |model: &Model, number| {
+            model.queue.join([job(number, 1)], Admission::New, Some(now), Start::AtOnce).unwrap().0.began_watch
+        };
+        let watch = move |model: &Model| {
+            while !model.queue.end_watch() {
+                model.end(model.queue.expire(now));
+            }
+        };
+        join_all([0, 1].map(|number| {
+            model.spawn(move |model| {
+                if join(model, number) {
+                    watch(model);
+                }
+            })
+        }));
+        assert_eq!(model.queue.backlog().in_line, 0);
+        model.use_and_put(lane);
+        model.assert_at_rest(1, 2);
+    });
 }
 
 #[test]
 fn closing_ends_every_wait_and_drops_every_lane() {
     check(|| {
         let model = Model::new(1, None);
-        let callers = [(); 2].map(|()| model.spawn(|model| _ = model.claim(ANY).map(|lane| model.use_and_put(lane))));
-        let sender = model.spawn(|model| _ = model.join(Job { number: 0, rows: 1 }));
+        let lease = |model: &Model| _ = model.keep_lane(Admission::New).map(|lane| model.use_and_put(lane));
+        let callers = [(); 2].map(|()| model.spawn(lease));
+        let sender = model.spawn(|model| _ = model.join(job(0, 1)));
         let (refused, packs) = model.queue.close();
         model.end(refused);
         model.run(packs);
@@ -307,11 +345,10 @@ fn closing_ends_every_wait_and_drops_every_lane() {
 fn a_batch_that_has_begun_outlasts_closing() {
     check(|| {
         let model = Model::new(1, None);
-        model.queue.begin_batch();
+        model.queue.begin_batch().unwrap();
         let closer = model.spawn(|model| assert!(model.queue.close().0.is_empty()));
         for number in 0..2 {
-            let (_, packs) =
-                model.queue.join([Job { number, rows: 4 }], Admission::Continuing, None, Start::AtOnce).unwrap();
+            let (_, packs) = model.queue.join([job(number, 4)], Admission::Continuing, None, Start::AtOnce).unwrap();
             model.run(packs);
         }
         model.queue.end_batch();
@@ -363,9 +400,9 @@ fn a_drain_covers_each_earlier_job_and_what_it_leaves_behind() {
 fn a_long_list_lets_others_pass_and_still_moves() {
     let model = || {
         let model = Model::new(1, None);
-        let mut lane = model.queue.try_take(ANY).unwrap();
+        let mut lane = model.queue.take_idle(0).unwrap();
         for (number, admission) in (0..).zip([[Admission::Background; 3], [Admission::New; 3]].concat()) {
-            model.queue.join([Job { number, rows: 2 }], admission, None, Start::AtOnce).unwrap();
+            model.queue.join([job(number, 2)], admission, None, Start::AtOnce).unwrap();
         }
         for expected in [[0, 3], [1, 4], [2, 5]] {
             let jobs;
@@ -381,8 +418,8 @@ fn a_long_list_lets_others_pass_and_still_moves() {
 fn a_long_list_fills_packs_half_way_for_a_while_after_another_caller() {
     let model = || {
         let model = Model::new(1, None);
-        let mut lane = model.queue.try_take(ANY).unwrap();
-        let join = |admission| model.queue.join([Job { number: 0, rows: 1 }], admission, None, Start::AtOnce).unwrap();
+        let mut lane = model.queue.take_idle(0).unwrap();
+        let join = |admission| model.queue.join([job(0, 1)], admission, None, Start::AtOnce).unwrap();
         let mut sizes = Vec::new();
         for turn in 0..request_queue::HALF_PACKS_AFTER_A_CALLER + 2 {
             for _ in 0..PACK_ROWS {
@@ -405,17 +442,17 @@ fn a_call_that_has_begun_is_served_while_the_queue_finishes() {
     check(|| {
         let model = Model::new(1, None);
         let caller = model.spawn(|model| {
-            if model.queue.admit_batch().is_err() {
-                return model.end([0, 1].map(|number| Job { number, rows: 4 }));
+            if model.queue.begin_batch().is_err() {
+                return model.end([0, 1].map(|number| job(number, 4)));
             }
             for (number, admission) in [(0, Admission::Begun), (1, Admission::Background)] {
-                model.run(model.queue.join([Job { number, rows: 4 }], admission, None, Start::AtOnce).unwrap().1);
+                model.run(model.queue.join([job(number, 4)], admission, None, Start::AtOnce).unwrap().1);
             }
             model.queue.end_batch();
         });
         model.queue.finish();
         join_all([caller]);
-        assert_eq!(model.queue.admit_batch(), Err(Refusal::Finishing));
+        assert_eq!(model.queue.begin_batch(), Err(Refusal::Finishing));
         model.assert_at_rest(1, 2);
     });
 }

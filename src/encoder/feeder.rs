@@ -13,7 +13,7 @@ use std::task::Waker;
 /// Tokens in the queue.
 pub(super) struct Queued {
     pub(super) piece: Tokenized,
-    pub(super) receipt: Receipt<'static>,
+    pub(super) receipt: Receipt,
 }
 
 pub(super) type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
@@ -56,7 +56,7 @@ impl Feeder {
     }
 
     /// Whichever piece is ready first stands for the call, so that the call is never refused because of its own others.
-    fn submit(&self, piece: &Tokenized, admission: Admission, waker: Option<&Waker>) -> Result<Receipt<'static>> {
+    fn submit(&self, piece: &Tokenized, admission: Admission, waker: Option<&Waker>) -> Result<Receipt> {
         let feed = self.treatment.engine.balancer.least_busy(&self.feeds, Feed::load);
         let mut first_receipt = None;
         let admit = || {

@@ -1,17 +1,9 @@
 //! A pipeline's options, and making one.
 
-use super::declaration::Declaration;
-use super::executor::Executor;
-use super::lane::LaneState;
-use super::metrics::Recorder;
-use super::options::{DEFAULT_BYTES, Options};
-use super::packing::{self, Packing};
-use super::planner::Planner;
-use super::program::{Body, Program, Verdict};
-use super::scheduler::Scheduler;
-use super::serving::Pipeline;
-use super::spec::ArraySpec;
-use super::{plan, view::Lane};
+use super::lane::{Body, Executor, Lane, LaneState, Program, Verdict};
+use super::pack::{self, Packing};
+use super::request::{ArraySpec, Declaration};
+use super::{metrics::Recorder, options::Options, scheduler::Scheduler, serving::Pipeline};
 use crate::base::slot::Slot;
 use crate::context::Context;
 use crate::driver;
@@ -51,29 +43,10 @@ macro_rules! setters {
 impl Pipeline {
     /// Starts to describe a pipeline in `context`.
     pub fn builder(context: &Context) -> PipelineBuilder<'_> {
-        let options = Options {
-            lanes: 8,
-            max_input_bytes: DEFAULT_BYTES,
-            max_output_bytes: DEFAULT_BYTES,
-            graphs: true,
-            max_graphs: 256,
-            max_graph_bytes: None,
-            capture_on_demand: true,
-            lane_timeout: None,
-            max_packed_requests: 0,
-            max_packed_rows: None,
-            max_waiting: None,
-            name: "pipeline".into(),
-            unbounded_bytes: DEFAULT_BYTES,
-            rounds_up: true,
-            spare_rows_are_free: false,
-            body_uses_host_memory: false,
-        };
-        let declaration = Declaration::default();
         PipelineBuilder {
             context,
-            options,
-            declaration,
+            options: Options::default(),
+            declaration: Declaration::default(),
             lanes: None,
             max_packed_requests: None,
             max_input_bytes: None,
@@ -130,7 +103,7 @@ impl<'a> PipelineBuilder<'a> {
         self
     }
 
-    /// Declares the inputs. Each request is then checked before it queues, and the core runs it.
+    /// Declares the inputs. Each request is then checked before it queues.
     pub fn inputs(mut self, specs: impl IntoIterator<Item = ArraySpec>) -> Self {
         self.declaration.inputs = specs.into_iter().collect();
         self
@@ -180,21 +153,23 @@ impl<'a> PipelineBuilder<'a> {
         options.max_packed_requests = self.max_packed_requests.unwrap_or(options.max_packed_requests);
         declaration.validate()?;
         options.max_input_bytes =
-            max_input_bytes.unwrap_or_else(|| packing::default_byte_limit(&declaration.inputs, &declaration, &options));
+            max_input_bytes.unwrap_or_else(|| pack::default_byte_limit(&declaration.inputs, &declaration, &options));
         options.max_output_bytes = max_output_bytes.unwrap_or_else(|| {
-            let declared = packing::default_byte_limit(&declaration.outputs, &declaration, &options);
+            let declared = pack::default_byte_limit(&declaration.outputs, &declaration, &options);
             if declaration.outputs_are_hints { declared.max(options.unbounded_bytes) } else { declared }
         });
         check_limits(&options)?;
+        let declaration = Arc::new(declaration);
         let packs_callers = !declaration.is_empty() && options.max_packed_requests > 0;
-        let packing = if packs_callers { Some(Packing::new(&declaration, &options)?) } else { None };
+        let packing =
+            if packs_callers { Some(Arc::new(Packing::new(declaration.clone(), true, &options)?)) } else { None };
 
         let context = context.shared.get()?;
         context.core.check()?;
         if options.max_graph_bytes.is_none() {
             options.max_graph_bytes = Some(driver::context::device_memory(context.core.name.device)? / 4);
         }
-        let bytes = plan::capacities(&options, packing.as_ref().map_or(0, |packing| packing.max_rows));
+        let bytes = pack::capacities(&options, packing.as_ref().map_or(0, |packing| packing.max_rows));
         let lanes = (0..options.lanes).map(|index| LaneState::new(&context, index, &options, bytes).map(Box::new));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
         let MadeBody { body, allows_graphs, verdict } =
@@ -202,13 +177,11 @@ impl<'a> PipelineBuilder<'a> {
         options.graphs &= allows_graphs;
         let lane_bytes = options.lanes * (bytes.0 + bytes.1);
         let label = format!("{}, {} lanes", options.name, options.lanes);
-        let declaration = Arc::new(declaration);
-        let executor = Executor {
-            planner: Planner { context, declaration: declaration.clone(), packing },
-            program: Program::new(body, verdict, options),
-        };
+        let program = Program::new(body, verdict, options);
         let metrics = Arc::new(Recorder::new(lanes.len()));
-        let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes, metrics.clone())?);
+        let executor =
+            Executor { program, context, declaration: declaration.clone(), packing, metrics: metrics.clone() };
+        let scheduler = Slot::new("pipeline", Scheduler::new(executor, lanes)?);
         Ok(Pipeline { scheduler, declaration, metrics, lane_bytes, label })
     }
 }

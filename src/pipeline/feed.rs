@@ -1,20 +1,20 @@
 //! A call whose requests are made ready, and queued, on other threads than its caller's.
 
-use super::call;
-use super::metrics::Arrival;
+use super::call::waiting::{self, BatchGuard};
 use super::queue::{Admission, Start};
-use super::request::Request;
-use super::scheduler::{Pack, Scheduler};
+use super::request::{Output, Request};
+use super::scheduler::{Answer, Scheduler};
 use super::serving::Pipeline;
-use super::waiting::{self, Receipt};
 use crate::base::process;
 use crate::error::Result;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 /// `finish` waits for it, and the lanes stay, until it is dropped.
-pub(crate) struct Feed(Arc<Scheduler>);
+pub(crate) struct Feed(BatchGuard);
+
+/// A wait for the results of one of its requests.
+pub(crate) struct Receipt(waiting::Receipt<'static>);
 
 fn load(scheduler: &Scheduler) -> usize {
     // In a forked child the lock may be held for ever. See Note [After a fork].
@@ -29,8 +29,7 @@ impl Pipeline {
     pub(crate) fn feed(&self) -> Result<Feed> {
         let scheduler = self.scheduler.get()?;
         waiting::check_entry(&scheduler)?;
-        scheduler.queue.admit_batch().map_err(|refusal| waiting::explain(&scheduler, refusal))?;
-        Ok(Feed(scheduler))
+        BatchGuard::new(&scheduler).map(Feed)
     }
 
     /// The jobs that wait, and the packs that run.
@@ -57,36 +56,25 @@ impl Pipeline {
 impl Feed {
     /// Like [`Pipeline::load`], but it still answers for a call that has outlasted `finish`.
     pub(crate) fn load(&self) -> usize {
-        load(&self.0)
+        load(&self.0.0)
     }
 
     /// Queues one request, and starts it if a lane is free. It never waits.
     ///
     /// Its results wake `waker`, even if the receipt has not been polled.
-    pub(crate) fn submit(
-        &self,
-        request: Request,
-        admission: Admission,
-        waker: Option<&Waker>,
-    ) -> Result<Receipt<'static>> {
-        let scheduler = &self.0;
-        let (job, mut receiver) = call::make_job(scheduler, request, Arrival::now())?;
-        if let Some(waker) = waker {
-            // The job has not been queued, so this only leaves the waker with it.
-            _ = Pin::new(&mut receiver).poll(&mut Context::from_waker(waker));
-        }
+    pub(crate) fn submit(&self, request: Request, admission: Admission, waker: Option<&Waker>) -> Result<Receipt> {
+        let scheduler = &self.0.0;
+        let job = scheduler.executor.job(request)?;
         let start = Start::AfterBurst { full_pack: scheduler.options().max_packed_requests };
         let start = if admission == Admission::Background { Start::AtOnce } else { start };
-        let (mut receipts, packs) = waiting::join(scheduler, [(job, receiver)], admission, start)?;
-        packs.into_iter().for_each(Pack::start_without_blocking);
-        Ok(receipts.remove(0).into_owned())
+        Ok(Receipt(waiting::join(scheduler, [job], admission, start, waker)?.remove(0).into_owned()))
     }
 }
 
-impl Drop for Feed {
-    fn drop(&mut self) {
-        if !process::forked() {
-            self.0.queue.end_batch();
-        }
+impl Future for Receipt {
+    type Output = Result<Vec<Output>>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(task).map_ok(Answer::into_copied)
     }
 }

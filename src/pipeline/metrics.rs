@@ -106,26 +106,13 @@ fn fill(rows: usize, spare_rows: usize) -> f64 {
     if rows_run == 0 { 1.0 } else { rows as f64 / rows_run as f64 }
 }
 
-/// Requests that came in one call.
-#[derive(Clone, Copy)]
-pub(super) struct Arrival {
-    pub(super) at: Instant,
-    pub(super) requests: usize,
-}
-
-impl Arrival {
-    pub(super) fn now() -> Self {
-        Self { at: Instant::now(), requests: 1 }
-    }
-}
-
 /// One run on a lane.
 #[derive(Clone, Copy)]
-pub(super) struct RunSummary {
-    pub(super) lane: usize,
-    pub(super) started: Instant,
-    pub(super) rows: usize,
-    pub(super) spare_rows: usize,
+pub(crate) struct RunSummary {
+    pub(crate) lane: usize,
+    pub(crate) started: Instant,
+    pub(crate) rows: usize,
+    pub(crate) spare_rows: usize,
 }
 
 /// What one lane has served.
@@ -163,27 +150,27 @@ struct Failures {
     errors: HashMap<String, usize>,
 }
 
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     /// Apart, so that threads on different lanes write no memory in common.
     lanes: Vec<CachePadded<Mutex<LaneTotals>>>,
     failures: Mutex<Failures>,
 }
 
 impl Recorder {
-    pub(super) fn new(lanes: usize) -> Self {
+    pub(crate) fn new(lanes: usize) -> Self {
         let lanes = (0..lanes).map(|_| CachePadded::new(Mutex::new(LaneTotals::new()))).collect();
         Self { lanes, failures: Mutex::default() }
     }
 
-    /// Notes a run that has just finished, and served these requests.
-    pub(super) fn record_run(&self, run: RunSummary, served: impl IntoIterator<Item = Arrival>) {
+    /// Notes a run that has just finished, and served these jobs. Each has its arrival, and its count of requests.
+    pub(crate) fn record_run(&self, run: RunSummary, served: impl Iterator<Item = (Instant, usize)>) {
         let now = Instant::now();
         let mut totals = self.lanes[run.lane].lock();
         let mut requests = 0;
-        for arrival in served {
-            totals.queue_time.observe((run.started - arrival.at).as_secs_f64(), arrival.requests);
-            totals.latency.observe((now - arrival.at).as_secs_f64(), arrival.requests);
-            requests += arrival.requests;
+        for (arrived, count) in served {
+            totals.queue_time.observe((run.started - arrived).as_secs_f64(), count);
+            totals.latency.observe((now - arrived).as_secs_f64(), count);
+            requests += count;
         }
         if requests > 0 {
             totals.rows += run.rows;
@@ -193,18 +180,18 @@ impl Recorder {
     }
 
     #[cfg(feature = "encoder")]
-    pub(super) fn forget_runs(&self) {
+    pub(crate) fn forget_runs(&self) {
         for lane in &self.lanes {
             *lane.lock() = LaneTotals::new();
         }
     }
 
-    pub(super) fn record_cancellation(&self) {
+    pub(crate) fn record_cancellation(&self) {
         self.failures.lock().cancelled += 1;
     }
 
     /// Counts a call's error, if it has one, and passes its result on.
-    pub(super) fn count_error<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn count_error<T>(&self, result: Result<T>) -> Result<T> {
         // In a forked child the lock may be held for ever. See Note [After a fork].
         if let Err(error) = &result
             && !matches!(error, CudaError::Forked(_))
@@ -215,7 +202,7 @@ impl Recorder {
     }
 
     /// Without the figures that describe the present.
-    pub(super) fn totals(&self) -> PipelineMetrics {
+    pub(crate) fn totals(&self) -> PipelineMetrics {
         let mut all = LaneTotals::new();
         for lane in &self.lanes {
             all.add(&lane.lock());

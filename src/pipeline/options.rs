@@ -1,30 +1,53 @@
-//! A pipeline's settings, once its builder has checked them and filled in the defaults.
+//! A pipeline's options. Every language gets its defaults from here.
 
 use std::time::Duration;
 
 /// The limit on a request's inputs, and on its outputs, where nothing else gives one.
-pub(super) const DEFAULT_BYTES: usize = 1 << 20;
+const DEFAULT_BYTES: usize = 1 << 20;
 
-pub(super) struct Options {
-    pub(super) lanes: usize,
-    pub(super) max_input_bytes: usize,
-    pub(super) max_output_bytes: usize,
-    pub(super) graphs: bool,
-    pub(super) max_graphs: usize,
+pub(crate) struct Options {
+    pub(crate) lanes: usize,
+    pub(crate) max_input_bytes: usize,
+    pub(crate) max_output_bytes: usize,
+    pub(crate) graphs: bool,
+    pub(crate) max_graphs: usize,
     /// For all the lanes together.
-    pub(super) max_graph_bytes: Option<usize>,
-    pub(super) capture_on_demand: bool,
-    pub(super) lane_timeout: Option<Duration>,
-    pub(super) max_packed_requests: usize,
-    pub(super) max_packed_rows: Option<usize>,
-    pub(super) max_waiting: Option<usize>,
-    pub(super) name: String,
+    pub(crate) max_graph_bytes: Option<usize>,
+    pub(crate) capture_on_demand: bool,
+    pub(crate) lane_timeout: Option<Duration>,
+    pub(crate) max_packed_requests: usize,
+    pub(crate) max_packed_rows: Option<usize>,
+    pub(crate) max_waiting: Option<usize>,
+    pub(crate) name: String,
     /// The limit on a side whose declared arrays have no bound.
-    pub(super) unbounded_bytes: usize,
+    pub(crate) unbounded_bytes: usize,
     /// Whether a pack may have spare rows.
-    pub(super) rounds_up: bool,
+    pub(crate) rounds_up: bool,
     /// Whether the body reads the count of real rows on the device, so that a few sizes of pack are enough.
-    pub(super) spare_rows_are_free: bool,
+    pub(crate) spare_rows_are_free: bool,
     /// Whether the body reads and writes the lane's pinned memory itself, so that nothing is copied or zeroed for it.
-    pub(super) body_uses_host_memory: bool,
+    pub(crate) body_uses_host_memory: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lanes: 8,
+            max_input_bytes: DEFAULT_BYTES,
+            max_output_bytes: DEFAULT_BYTES,
+            graphs: true,
+            max_graphs: 256,
+            max_graph_bytes: None,
+            capture_on_demand: true,
+            lane_timeout: None,
+            max_packed_requests: 0,
+            max_packed_rows: None,
+            max_waiting: None,
+            name: "pipeline".into(),
+            unbounded_bytes: DEFAULT_BYTES,
+            rounds_up: true,
+            spare_rows_are_free: false,
+            body_uses_host_memory: false,
+        }
+    }
 }

@@ -1,17 +1,13 @@
-//! The public face of a pipeline. Each way of running it is a thin form of the one path in `call`.
+//! The public face of a pipeline. Each way of running it is a thin form of the one path in `call::serve`.
 
-use super::batch::{self, Batch};
-use super::call::{self, Caller};
-use super::declaration::Declaration;
-use super::finish::{Finishing, Remaining};
-use super::lease::{Lease, LonePlan};
+use super::call::finish::{Finishing, Remaining};
+use super::call::lease::{Lease, LonePlan};
+use super::call::serve::{self, Caller};
+use super::call::{Batch, batch, snapshot, waiting, warm_up};
 use super::metrics::{PipelineMetrics, Recorder};
-use super::plan::{self, Signature};
-use super::queue::Admission;
-use super::request::{Input, Output, Request};
+use super::pack::{self, Signature};
+use super::request::{ArraySpec, Declaration, Input, Output, Request};
 use super::scheduler::Scheduler;
-use super::spec::ArraySpec;
-use super::{snapshot, waiting, warm_up};
 use crate::base::layout::{Element, Layout};
 use crate::base::{heap, process, slot::Slot, wait};
 use crate::context::Context;
@@ -30,12 +26,12 @@ use std::{fmt, sync::Arc};
 /// The first time that a lane meets a shape, it calls the body and runs the work directly. The second time it does so
 /// again, and then calls the body once more under stream capture. From then on that shape is one graph launch.
 pub struct Pipeline {
-    pub(super) scheduler: Slot<Arc<Scheduler>>,
-    pub(super) declaration: Arc<Declaration>,
-    pub(super) metrics: Arc<Recorder>,
+    pub(crate) scheduler: Slot<Arc<Scheduler>>,
+    pub(crate) declaration: Arc<Declaration>,
+    pub(crate) metrics: Arc<Recorder>,
     /// What all the lanes hold on the device, and again in pinned memory.
-    pub(super) lane_bytes: usize,
-    pub(super) label: String,
+    pub(crate) lane_bytes: usize,
+    pub(crate) label: String,
 }
 
 /// What a pipeline has done.
@@ -73,14 +69,13 @@ fn total_bytes(layouts: &[Layout]) -> Result<usize> {
 impl Pipeline {
     /// Blocks on one call, and counts its error.
     fn block_on<T>(&self, call: impl AsyncFnOnce(&Arc<Scheduler>) -> Result<T>) -> Result<T> {
-        let outcome =
-            self.scheduler.borrow().and_then(|open| waiting::block_on(&open, waiting::any_lane(), call(&open)));
+        let outcome = self.scheduler.borrow().and_then(|open| waiting::block_on(&open, None, call(&open)));
         self.metrics.count_error(outcome)
     }
 
     /// Runs one request, waits for it, and gives its results.
     pub fn serve(&self, request: Request) -> Result<Vec<Output>> {
-        self.block_on(async |scheduler| call::serve(scheduler, request, Caller::Blocking).await?.into_outputs())
+        self.block_on(async |scheduler| serve::one(scheduler, request, Caller::Blocking).await)
     }
 
     /// Like [`Self::serve`], without blocking a thread. Dropping the future cancels the request.
@@ -90,7 +85,7 @@ impl Pipeline {
         let call = async {
             let scheduler = self.scheduler.borrow()?;
             let request = snapshot::of_device_inputs(&scheduler, request)?;
-            call::serve(&scheduler, request, Caller::Async).await?.into_outputs()
+            serve::one(&scheduler, request, Caller::Async).await
         };
         self.metrics.count_error(call.await)
     }
@@ -99,22 +94,23 @@ impl Pipeline {
     ///
     /// The request must say what it [expects](Request::expecting).
     pub fn serve_into(&self, request: Request, results: &mut [&mut [u8]]) -> Result<()> {
-        self.block_on(async |scheduler| call::serve_into(scheduler, request, results, Caller::Blocking).await)
+        self.block_on(async |scheduler| serve::one_into(scheduler, request, results, Caller::Blocking).await)
     }
 
     /// Runs many requests, and gives the results of each, in order. All are checked before any starts.
     ///
     /// They join the queue a few packs at a time, so other callers are served meanwhile.
     pub fn serve_many(&self, requests: Vec<Request>) -> Result<Vec<Vec<Output>>> {
-        self.block_on(async |scheduler| call::serve_many(scheduler, requests).await)
+        self.block_on(async |scheduler| serve::many(scheduler, requests, Caller::Blocking).await)
     }
 
     /// Like [`Self::serve_many`], without blocking a thread. Dropping the future cancels the requests.
     pub async fn serve_many_async(&self, requests: Vec<Request<'_>>) -> Result<Vec<Vec<Output>>> {
         let call = async {
             let scheduler = self.scheduler.borrow()?;
-            let requests = snapshot::of_each(&scheduler, requests, snapshot::of_device_inputs)?;
-            call::serve_many(&scheduler, requests).await
+            let requests =
+                serve::for_each_request(requests, |request| snapshot::of_device_inputs(&scheduler, request))?;
+            serve::many(&scheduler, requests, Caller::Async).await
         };
         self.metrics.count_error(call.await)
     }
@@ -128,9 +124,8 @@ impl Pipeline {
 
     #[cfg(feature = "ffi")]
     pub(crate) fn snapshot_many(&self, requests: Vec<Request>) -> Result<Vec<Request<'static>>> {
-        let copies =
-            self.scheduler.borrow().and_then(|open| snapshot::of_each(&open, requests, snapshot::of_all_inputs));
-        self.metrics.count_error(copies)
+        let copy = |request| snapshot::of_all_inputs(&*self.scheduler.borrow()?, request);
+        self.metrics.count_error(serve::for_each_request(requests, copy))
     }
 
     fn simple_request<'a, T: Element, U: Element>(&self, values: &'a [T], shape: &[usize], out: &[U]) -> Request<'a> {
@@ -150,16 +145,16 @@ impl Pipeline {
     pub async fn run_async<T: Element, U: Element>(&self, request: &[T], shape: &[usize], out: &mut [U]) -> Result<()> {
         let request = self.simple_request(request, shape, out);
         let results = &mut [bytemuck::cast_slice_mut(out)];
-        let call = async { call::serve_into(&*self.scheduler.borrow()?, request, results, Caller::Async).await };
+        let call = async { serve::one_into(&*self.scheduler.borrow()?, request, results, Caller::Async).await };
         self.metrics.count_error(call.await)
     }
 
     /// Runs one request and waits for it. Its inputs lie end to end in `request`, and its outputs in `result`.
     pub fn run_bytes(&self, mut request: &[u8], mut result: &mut [u8], signature: &Signature) -> Result<()> {
         self.block_on(async move |scheduler| {
-            plan::check_flat("request", request, total_bytes(&signature.inputs)?)?;
-            plan::check_flat("result", result, total_bytes(&signature.outputs)?)?;
-            plan::check_apart(request, result)?;
+            pack::check_flat("request", request, total_bytes(&signature.inputs)?)?;
+            pack::check_flat("result", result, total_bytes(&signature.outputs)?)?;
+            pack::check_apart(request, result)?;
             let mut inputs = Vec::with_capacity(signature.inputs.len());
             for layout in &signature.inputs {
                 let bytes = request.split_off(..layout.nbytes()?).expect("the sizes were checked");
@@ -170,11 +165,11 @@ impl Pipeline {
                 results.push(result.split_off_mut(..layout.nbytes()?).expect("the sizes were checked"));
             }
             let request = Request::new(inputs).expecting(signature.outputs.clone());
-            call::serve_into(scheduler, request, &mut results, Caller::Blocking).await
+            serve::one_into(scheduler, request, &mut results, Caller::Blocking).await
         })
     }
 
-    /// Runs many requests, spread over the lanes, and gives each its result.
+    /// Runs many requests, spread over the lanes, and gives each its result. On an error, none is written.
     pub fn run_many(&self, requests: &[&[u8]], results: &mut [&mut [u8]], batch: &Batch) -> Result<()> {
         self.block_on(async |scheduler| batch::run(scheduler, requests, results, batch).await)
     }
@@ -182,9 +177,9 @@ impl Pipeline {
     /// Like [`Self::run_many`], for requests that lie end to end in one buffer, and results in another.
     pub fn run_many_bytes(&self, mut requests: &[u8], mut results: &mut [u8], batch: &Batch) -> Result<()> {
         let sizes = batch.sizes()?;
-        plan::check_flat("buffer of requests", requests, sizes.clone().map(|size| size.0).sum())?;
-        plan::check_flat("buffer of results", results, sizes.clone().map(|size| size.1).sum())?;
-        plan::check_apart(requests, results)?;
+        pack::check_flat("buffer of requests", requests, sizes.clone().map(|size| size.0).sum())?;
+        pack::check_flat("buffer of results", results, sizes.clone().map(|size| size.1).sum())?;
+        pack::check_apart(requests, results)?;
         let mut inputs = heap::with_capacity(sizes.len())?;
         let mut outputs = heap::with_capacity(sizes.len())?;
         for (bytes_in, bytes_out) in sizes {
@@ -197,7 +192,7 @@ impl Pipeline {
     /// Waits for a free lane. Callers are served in order. With `keep_on_device`, outputs are not copied back.
     pub fn lease(&self, signature: Signature, keep_on_device: bool) -> Result<Lease> {
         let scheduler = self.scheduler.borrow()?;
-        waiting::block_on(&scheduler, waiting::any_lane(), lease(&scheduler, signature, keep_on_device))
+        waiting::block_on(&scheduler, None, Lease::acquire(&scheduler, signature, keep_on_device))
     }
 
     /// Like [`Self::lease`], without blocking a thread. Dropping the future loses no lane.
@@ -207,7 +202,7 @@ impl Pipeline {
         keep_on_device: bool,
     ) -> impl Future<Output = Result<Lease>> + Send + use<> {
         let scheduler = self.scheduler.get();
-        async move { lease(&scheduler?, signature, keep_on_device).await }
+        async move { Lease::acquire(&scheduler?, signature, keep_on_device).await }
     }
 
     /// Runs a request of zeros on every lane, and captures its graph.
@@ -242,7 +237,7 @@ impl Pipeline {
 
     /// Its context.
     pub fn context(&self) -> Result<Arc<Context>> {
-        Ok(Arc::new(Context::of(self.scheduler.borrow()?.executor.planner.context.clone())))
+        Ok(Arc::new(Context::of(self.scheduler.borrow()?.executor.context.clone())))
     }
 
     /// The declared inputs, if there are any.
@@ -271,7 +266,7 @@ impl Pipeline {
         Ok(PipelineStats {
             lanes: scheduler.options().lanes,
             idle_lanes: backlog.idle_lanes,
-            waiting: backlog.in_line + backlog.absent,
+            waiting: backlog.in_line,
             lane_waits: scheduler.lane_waits.load(Relaxed),
             graphs: captures.saturating_sub(evictions + counters.discards.load(Relaxed)),
             graph_hits: counters.hits.load(Relaxed),
@@ -299,7 +294,7 @@ impl Pipeline {
     }
 
     /// There is none if the pipeline is closed already.
-    pub(super) fn begin_finishing(&self) -> Result<Option<Finishing>> {
+    pub(crate) fn begin_finishing(&self) -> Result<Option<Finishing>> {
         if process::forked() {
             return Err(process::forked_error());
         }
@@ -317,7 +312,7 @@ impl Pipeline {
         wait::until(|| {
             let remaining = finishing.remaining();
             if let (Remaining::WorkBehindLeases, Some(blocked)) = (&remaining, &blocked) {
-                blocked.check(waiting::any_lane())?;
+                blocked.check(None)?;
             }
             finishing.is_over(remaining)
         })?;
@@ -344,12 +339,6 @@ impl Pipeline {
             scheduler.close();
         }
     }
-}
-
-async fn lease(scheduler: &Arc<Scheduler>, signature: Signature, keep_on_device: bool) -> Result<Lease> {
-    let lone = LonePlan::new(scheduler, signature, keep_on_device)?.require_outputs()?;
-    let lane = waiting::claim(scheduler, waiting::any_lane(), Admission::New).await?;
-    Ok(Lease::new(lane, lone))
 }
 
 impl fmt::Debug for Pipeline {

@@ -82,16 +82,55 @@ fn jobs_time_out_and_closing_ends_their_wait() {
 }
 
 #[test]
-fn with_declared_arrays_the_body_never_runs_on_a_tasks_thread() {
+fn the_body_never_runs_on_a_tasks_thread() {
     scenario(|context| {
         let polling_thread = std::thread::current().id();
-        let pipeline = ragged_with(context, ragged_options(context), move |_| {
-            Ok(assert_ne!(std::thread::current().id(), polling_thread))
+        let is_elsewhere = move || assert_ne!(std::thread::current().id(), polling_thread);
+        let declared = ragged_with(context, ragged_options(context), move |_| Ok(is_elsewhere()))?;
+        let open = Pipeline::builder(context).lanes(1).build(move |lane| {
+            is_elsewhere();
+            Ok(lane.output()?.copy_from(&*lane.input()?)?)
         })?;
         for from in 0..4 {
-            check_ragged(&block_on(pipeline.serve_async(ragged_request(2, from)))?, 2, from)?;
+            check_ragged(&block_on(declared.serve_async(ragged_request(2, from)))?, 2, from)?;
+            let mut out = [-1];
+            block_on(open.run_async(&[from], &[1], &mut out))?;
+            assert_eq!(out, [from]);
         }
         Ok(())
+    });
+}
+
+#[test]
+fn a_blocking_caller_that_finds_a_free_lane_runs_its_own_job() {
+    scenario(|context| {
+        let caller = std::thread::current().id();
+        let is_here = move || assert_eq!(std::thread::current().id(), caller);
+        let declared = ragged_with(context, ragged_options(context), move |_| Ok(is_here()))?;
+        check_ragged(&declared.serve(ragged_request(2, 0))?, 2, 0)?;
+        let open = Pipeline::builder(context).lanes(1).max_packed_requests(2).build(move |lane| {
+            is_here();
+            Ok(lane.output()?.copy_from(&*lane.input()?)?)
+        })?;
+        let mut out = [0u8; 3];
+        open.run(&[1u8, 2, 3], &[3], &mut out)?;
+        assert_eq!(out, [1, 2, 3]);
+        let row = Layout::of::<u8>(&[]);
+        let batch = Batch { offsets: vec![0, 1, 3], input_row: row.clone(), output_row: row, pooled: false };
+        open.run_many_bytes(&[4, 5, 6], &mut out, &batch)?;
+        Ok(assert_eq!((out, open.metrics()?.packs), ([4, 5, 6], 2)))
+    });
+}
+
+#[test]
+fn tasks_that_wait_for_a_lease_and_are_not_polled_hold_no_one_up_and_are_served_later() {
+    scenario(|context| {
+        let pipeline = Arc::new(Kernels::load(context)?).pipeline(Pipeline::builder(context).lanes(1))?;
+        let held = pipeline.lease(ints(1), false)?;
+        let absent: Vec<_> = (0..1000).map(|_| queued(pipeline.lease_async(ints(1), false))).collect();
+        drop(held);
+        serve(&pipeline, 1, 0)?;
+        Ok(absent.into_iter().try_for_each(|task| block_on(task).map(drop))?)
     });
 }
 
@@ -203,7 +242,7 @@ fn a_leases_pinned_output_shows_each_submission() {
 }
 
 #[test]
-fn a_batch_that_has_written_results_never_says_that_nothing_was_done() {
+fn a_batch_that_fails_part_of_the_way_writes_no_result() {
     scenario(|context| {
         let kernels = Kernels::load(context)?;
         let pipeline = Pipeline::builder(context).lanes(1).build(move |lane| {
@@ -218,7 +257,7 @@ fn a_batch_that_has_written_results_never_says_that_nothing_was_done() {
         let mut results = [0; 3];
         refused!(run(vec![0, 1, 3], &mut results), InvalidArgument);
         assert_eq!(results, [0; 3]);
-        refused!(run(vec![0, 2, 3], &mut results), Body, "past the end");
-        Ok(assert_eq!(results, [10, 10, 0]))
+        refused!(run(vec![0, 2, 3], &mut results), InvalidArgument, "request 1", "past the end");
+        Ok(assert_eq!(results, [0; 3]))
     });
 }
