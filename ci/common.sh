@@ -85,7 +85,7 @@ need_onnxruntime() {
 need_models() {
   if [ -z "${CUSHARE_TEST_MODELS:-}" ]; then
     # The number rises when the folder's contents change.
-    export CUSHARE_TEST_MODELS=$TOOLS/test-models-2
+    export CUSHARE_TEST_MODELS=$TOOLS/test-models-3
     make_once "$CUSHARE_TEST_MODELS/expected.txt" ci/make-test-models "$CUSHARE_TEST_MODELS"
   fi
   # The tiny models have a variable of their own, since a GPU bundle holds them and none of the rest.
@@ -100,10 +100,30 @@ copy_test_folders() {
     "$CUSHARE_TEST_FOLDERS"/{classify_label_order,classify_tokens} "$1"
 }
 
+# Puts MiniLM's published ONNX file where the guides' `hf download` line would: link_onnx_minilm FOLDER
+link_onnx_minilm() {
+  mkdir "$1/onnx"
+  ln -s "$CUSHARE_TEST_MODELS/xenova-minilm.onnx" "$1/onnx/model.onnx"
+}
+
 # Builds the library that Kotlin and Swift load, with the simulator inside, as $TARGET/release/libcushare.so.
 build_native() {
   need_rust
   cargo build --quiet --release --package cushare --features uniffi
+}
+
+# Prepares for a release build of another copy of the project, which checks that an install works and not how fast it is.
+# Under FOLDER, cargo leaves the named packages unoptimised, and FOLDER/target has their dependencies built:
+# prepare_quick_build FOLDER CARGO_FOLDER PACKAGE...
+prepare_quick_build() {
+  mkdir -p "$1/.cargo" "$1/target"
+  cp -a "$2/release" "$1/target"
+  printf '[profile.release.package.%s]\nopt-level = 0\n' "${@:3}" >"$1/.cargo/config.toml"
+}
+
+# Lets a crate outside the checkout use the dependencies that are built here, which needs Cargo.toml's settings.
+share_debug_build() {
+  export CARGO_TARGET_DIR=$TARGET CARGO_PROFILE_DEV_DEBUG=line-tables-only CARGO_PROFILE_DEV_BUILD_OVERRIDE_DEBUG=false
 }
 
 # Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...
@@ -117,13 +137,6 @@ for artifact in map(json.loads, sys.stdin):
     if artifact.get("executable"):
         shutil.copy(artifact["executable"], sys.argv[1] + "/" + artifact["target"]["name"])
 ' "$1"
-}
-
-# Builds Rust's reference, and compares the interface in it with api/rust.txt: check_rust_interface [--update]
-check_rust_interface() {
-  RUSTDOCFLAGS="--deny warnings" cargo doc --quiet --no-deps --package cushare
-  python3 ci/rust-api.py "$TARGET/doc/cushare" >build/rust-interface
-  python3 ci/compare-api.py api/rust.txt build/rust-interface "$@"
 }
 
 # Calls the script's functions that are named, or all of them: run_parts "PART..." [PART... | suite NAME]
