@@ -182,16 +182,16 @@ class Pipeline:
         cls,
         context: Context,
         body: _Body,
-        lanes: int = 8,
+        *,
+        lanes: int | None = None,
         max_input_bytes: int | None = None,
         max_output_bytes: int | None = None,
-        graphs: bool = True,
-        max_graphs: int = 256,
-        capture_on_demand: bool = True,
+        graphs: bool = ...,
+        max_graphs: int = ...,
+        capture_on_demand: bool = ...,
         lane_timeout_ms: int | None = None,
-        max_packed_requests: int = 0,
-        name: str = "pipeline",
-        *,
+        max_packed_requests: int | None = None,
+        name: str = ...,
         inputs: Sequence[ArraySpec] | None = None,
         outputs: Sequence[ArraySpec] | None = None,
         max_sizes: dict[str, int] | None = None,
@@ -202,8 +202,8 @@ class Pipeline:
     ) -> Pipeline:
         """Makes `lanes` lanes, each with a stream and room for one request or pack.
 
-        With declared `inputs`, each request is checked before it queues, and the core runs it. `max_sizes` and
-        `min_sizes` bound the named axes. Up to `max_packed_requests` requests, of `max_packed_rows` together, run as
+        With declared `inputs`, each request is checked before it queues. `max_sizes` and `min_sizes`
+        bound the named axes. Up to `max_packed_requests` requests, of `max_packed_rows` together, run as
         one pack. The byte limits are what the declared arrays need, or else 1 MiB. A caller gets `LaneTimeoutError`
         if `max_waiting` others wait already, or after `lane_timeout_ms`. Each lane keeps at most `max_graphs` graphs.
         Together they hold at most `max_graph_bytes`, or a quarter of the device's memory. Without `capture_on_demand`,
@@ -217,12 +217,12 @@ class Pipeline:
         lanes: int | None = None,
         max_input_bytes: int | None = None,
         max_output_bytes: int | None = None,
-        graphs: bool = True,
-        max_graphs: int = 256,
-        capture_on_demand: bool = True,
+        graphs: bool = ...,
+        max_graphs: int = ...,
+        capture_on_demand: bool = ...,
         lane_timeout_ms: int | None = None,
         max_packed_requests: int | None = None,
-        name: str = "pipeline",
+        name: str = ...,
         max_sizes: dict[str, int] | None = None,
         min_sizes: dict[str, int] | None = None,
         max_packed_rows: int | None = None,

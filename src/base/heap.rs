@@ -29,6 +29,7 @@ pub fn require_room(count: usize, each: usize) -> Result<()> {
 }
 
 /// Adds an item that owns about `owned_bytes` in small allocations.
+#[cfg(feature = "ffi")]
 #[inline]
 pub fn push<T>(items: &mut Vec<T>, item: T, owned_bytes: usize) -> Result<()> {
     if items.len() == items.capacity() {

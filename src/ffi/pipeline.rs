@@ -31,7 +31,7 @@ pub struct PipelineOptions {
 }
 
 impl PipelineOptions {
-    pub fn into_builder(self, context: &Context) -> Result<PipelineBuilder<'_>> {
+    fn into_builder(self, context: &Context) -> Result<PipelineBuilder<'_>> {
         let timeout = optional_size("lane_timeout_ms", self.lane_timeout_ms)?;
         let mut builder = Pipeline::builder(context)
             .inputs(self.inputs)
@@ -64,6 +64,10 @@ impl PipelineOptions {
         }
         Ok(builder)
     }
+}
+
+pub fn build_with_body(builder: PipelineBuilder, body: Arc<dyn Body>) -> Result<Pipeline> {
+    builder.build(move |lane| Ok(body.enqueue(lane.clone()).map_err(CudaError::from)?))
 }
 
 pub trait PipelineExt: Sized {
@@ -119,7 +123,7 @@ pub trait PipelineExt: Sized {
 
 impl PipelineExt for Pipeline {
     fn with_options(context: &Context, options: PipelineOptions, body: Arc<dyn Body>) -> Result<Self> {
-        options.into_builder(context)?.build(move |lane| Ok(body.enqueue(lane.clone()).map_err(CudaError::from)?))
+        build_with_body(options.into_builder(context)?, body)
     }
 
     fn from_onnx(context: &Context, path: &str, options: PipelineOptions) -> Result<Self> {

@@ -115,7 +115,7 @@ def test_a_request_above_the_limit_loses_no_lane(pipeline):
 
 
 @pytest.mark.parametrize(
-    "options", [{"lanes": 0}, {"lanes": -1}, {"max_input_bytes": -1}, {"lanes": "8"}, {"graphs": 1.5}]
+    "options", [{"lanes": 0}, {"lanes": -1}, {"max_input_bytes": -1}, {"lanes": "8"}, {"graphs": 1.5}, {"lane": 2}]
 )
 def test_bad_options_are_refused(ctx, kernels, options):
     with pytest.raises(cushare.InvalidArgumentError, match=next(iter(options)).removesuffix("s")):

@@ -1,47 +1,42 @@
-//! The options that both of a pipeline's constructors take.
+//! The options that both of a pipeline's constructors take. Those that are left out keep the core's defaults.
 
-use cushare::ffi::PipelineOptions;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use cushare::{ArraySpec, Context, Pipeline, PipelineBuilder};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-use crate::convert::Given;
+use crate::convert::read;
+use crate::errors;
 
-pub struct GivenOptions<'a, 'py> {
-    pub lanes: Given<'a, 'py>,
-    pub max_input_bytes: Given<'a, 'py>,
-    pub max_output_bytes: Given<'a, 'py>,
-    pub graphs: Given<'a, 'py>,
-    pub max_graphs: Given<'a, 'py>,
-    pub capture_on_demand: Given<'a, 'py>,
-    pub lane_timeout_ms: Given<'a, 'py>,
-    pub max_packed_requests: Given<'a, 'py>,
-    pub name: Given<'a, 'py>,
-    pub max_sizes: Given<'a, 'py>,
-    pub min_sizes: Given<'a, 'py>,
-    pub max_packed_rows: Given<'a, 'py>,
-    pub max_waiting: Given<'a, 'py>,
-    pub max_graph_bytes: Given<'a, 'py>,
-}
-
-impl GivenOptions<'_, '_> {
-    pub fn read(self, call: &str) -> PyResult<PipelineOptions> {
-        let place = |name: &str| format!("{call}: `{name}`");
-        Ok(PipelineOptions {
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            lanes: self.lanes.read_or(&place("lanes"), None)?,
-            max_input_bytes: self.max_input_bytes.read_or(&place("max_input_bytes"), None)?,
-            max_output_bytes: self.max_output_bytes.read_or(&place("max_output_bytes"), None)?,
-            graphs: self.graphs.read_or(&place("graphs"), true)?,
-            max_graphs: self.max_graphs.read_or(&place("max_graphs"), 256)?,
-            capture_on_demand: self.capture_on_demand.read_or(&place("capture_on_demand"), true)?,
-            lane_timeout_ms: self.lane_timeout_ms.read_or(&place("lane_timeout_ms"), None)?,
-            max_packed_requests: self.max_packed_requests.read_or(&place("max_packed_requests"), None)?,
-            name: self.name.read_or(&place("name"), "pipeline".to_owned())?,
-            max_sizes: self.max_sizes.read_or(&place("max_sizes"), None)?,
-            min_sizes: self.min_sizes.read_or(&place("min_sizes"), None)?,
-            max_packed_rows: self.max_packed_rows.read_or(&place("max_packed_rows"), None)?,
-            max_waiting: self.max_waiting.read_or(&place("max_waiting"), None)?,
-            max_graph_bytes: self.max_graph_bytes.read_or(&place("max_graph_bytes"), None)?,
-        })
+pub fn builder<'a>(call: &str, context: &'a Context, options: Option<&Bound<PyDict>>) -> PyResult<PipelineBuilder<'a>> {
+    let mut builder = Pipeline::builder(context);
+    for (name, value) in options.into_iter().flatten() {
+        let name: String = name.extract()?;
+        let place = format!("{call}: `{name}`");
+        let specs = || read::<Option<Vec<ArraySpec>>>(&value, &place).map(Option::unwrap_or_default);
+        let sizes = || read::<Option<HashMap<String, usize>>>(&value, &place).map(Option::unwrap_or_default);
+        builder = match name.as_str() {
+            "lanes" | "max_packed_requests" | "max_input_bytes" | "max_output_bytes" if value.is_none() => builder,
+            "lanes" => builder.lanes(read(&value, place)?),
+            "max_packed_requests" => builder.max_packed_requests(read(&value, place)?),
+            "max_input_bytes" => builder.max_input_bytes(read(&value, place)?),
+            "max_output_bytes" => builder.max_output_bytes(read(&value, place)?),
+            "inputs" => builder.inputs(specs()?),
+            "outputs" => builder.outputs(specs()?),
+            "max_sizes" => sizes()?.iter().fold(builder, |builder, (axis, &size)| builder.max_size(axis, size)),
+            "min_sizes" => sizes()?.iter().fold(builder, |builder, (axis, &size)| builder.min_size(axis, size)),
+            "max_packed_rows" => builder.max_packed_rows(read(&value, place)?),
+            "max_waiting" => builder.max_waiting(read(&value, place)?),
+            "lane_timeout_ms" => builder.lane_timeout(read::<Option<_>>(&value, place)?.map(Duration::from_millis)),
+            "graphs" => builder.graphs(read(&value, place)?),
+            "max_graphs" => builder.max_graphs(read(&value, place)?),
+            "max_graph_bytes" => builder.max_graph_bytes(read(&value, place)?),
+            "capture_on_demand" => builder.capture_on_demand(read(&value, place)?),
+            "name" => builder.name(&read::<String>(&value, place)?),
+            _ => return Err(errors::invalid(value.py(), format!("{call} has no option `{name}`"))),
+        };
     }
+    Ok(builder)
 }

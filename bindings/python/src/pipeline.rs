@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cushare::ffi::{PipelineExt, PipelineOptions};
 use cushare::{Layout, Signature};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::body::PythonBody;
@@ -14,8 +14,7 @@ use crate::convert::{Bad, FromPy, Given, Several, ToPy};
 use crate::generated::Pipeline;
 use crate::host::Readable;
 use crate::lease::Acquired;
-use crate::options::GivenOptions;
-use crate::{aio, classes, element, gil, wheels};
+use crate::{aio, classes, element, gil, options, wheels};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
@@ -51,65 +50,18 @@ fn signature(call: &str, request: Given, out: Given, keep_on_device: Given) -> P
 impl Pipeline {
     #[new]
     #[pyo3(
-        signature = (
-            context, body, lanes = Given::MISSING, max_input_bytes = Given::MISSING, max_output_bytes = Given::MISSING,
-            graphs = Given::MISSING, max_graphs = Given::MISSING, capture_on_demand = Given::MISSING,
-            lane_timeout_ms = Given::MISSING, max_packed_requests = Given::MISSING, name = Given::MISSING, *,
-            inputs = Given::MISSING, outputs = Given::MISSING, max_sizes = Given::MISSING, min_sizes = Given::MISSING,
-            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING, max_graph_bytes = Given::MISSING,
-        ),
-        text_signature = "(context, body, lanes=8, max_input_bytes=None, max_output_bytes=None, graphs=True, \
-            max_graphs=256, capture_on_demand=True, lane_timeout_ms=None, max_packed_requests=0, name='pipeline', *, \
-            inputs=None, outputs=None, max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None, \
-            max_graph_bytes=None)"
+        signature = (context, body, **options),
+        text_signature = "(context, body, *, inputs=None, outputs=None, max_sizes=None, min_sizes=None, lanes=None, \
+            max_packed_requests=None, max_packed_rows=None, max_input_bytes=None, max_output_bytes=None, \
+            max_waiting=None, lane_timeout_ms=None, graphs=..., max_graphs=..., max_graph_bytes=None, \
+            capture_on_demand=..., name=...)"
     )]
-    #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's PipelineOptions")]
-    fn new(
-        py: Python<'_>,
-        context: Given,
-        body: Given,
-        lanes: Given,
-        max_input_bytes: Given,
-        max_output_bytes: Given,
-        graphs: Given,
-        max_graphs: Given,
-        capture_on_demand: Given,
-        lane_timeout_ms: Given,
-        max_packed_requests: Given,
-        name: Given,
-        inputs: Given,
-        outputs: Given,
-        max_sizes: Given,
-        min_sizes: Given,
-        max_packed_rows: Given,
-        max_waiting: Given,
-        max_graph_bytes: Given,
-    ) -> PyResult<Self> {
+    fn new(py: Python<'_>, context: Given, body: Given, options: Option<&Bound<PyDict>>) -> PyResult<Self> {
         let context: Arc<cushare::Context> = context.read("Pipeline: `context`")?;
         let body: Arc<Callback> = body.read("Pipeline: `body`")?;
-        let given = GivenOptions {
-            lanes,
-            max_input_bytes,
-            max_output_bytes,
-            graphs,
-            max_graphs,
-            capture_on_demand,
-            lane_timeout_ms,
-            max_packed_requests,
-            name,
-            max_sizes,
-            min_sizes,
-            max_packed_rows,
-            max_waiting,
-            max_graph_bytes,
-        };
-        let options = PipelineOptions {
-            inputs: inputs.read_or("Pipeline: `inputs`", None)?.unwrap_or_default(),
-            outputs: outputs.read_or("Pipeline: `outputs`", None)?.unwrap_or_default(),
-            ..given.read("Pipeline")?
-        };
+        let builder = options::builder("Pipeline", &context, options)?;
         let python_body = Arc::new(PythonBody(body.clone()));
-        let made = Self::wrap(gil::release(py, || cushare::Pipeline::with_options(&context, options, python_body))?);
+        let made = Self::wrap(gil::release(py, || cushare::ffi::build_with_body(builder, python_body))?);
         made.state.adopt(body);
         Ok(made)
     }
@@ -119,60 +71,14 @@ impl Pipeline {
     /// A file in cushare's packed format packs its callers. Any other packs only if `max_packed_requests` is set,
     /// and a check shows no change in its answers.
     #[staticmethod]
-    #[pyo3(
-        signature = (
-            context, path, *, lanes = Given::MISSING, max_input_bytes = Given::MISSING,
-            max_output_bytes = Given::MISSING, graphs = Given::MISSING, max_graphs = Given::MISSING,
-            capture_on_demand = Given::MISSING, lane_timeout_ms = Given::MISSING, max_packed_requests = Given::MISSING,
-            name = Given::MISSING, max_sizes = Given::MISSING, min_sizes = Given::MISSING,
-            max_packed_rows = Given::MISSING, max_waiting = Given::MISSING, max_graph_bytes = Given::MISSING,
-        ),
-        text_signature = "(context, path, *, lanes=None, max_input_bytes=None, max_output_bytes=None, graphs=True, \
-            max_graphs=256, capture_on_demand=True, lane_timeout_ms=None, max_packed_requests=None, name='pipeline', \
-            max_sizes=None, min_sizes=None, max_packed_rows=None, max_waiting=None, max_graph_bytes=None)"
-    )]
-    #[expect(clippy::too_many_arguments, reason = "they are the fields of the UDL's PipelineOptions")]
-    fn from_onnx(
-        py: Python<'_>,
-        context: Given,
-        path: Given,
-        lanes: Given,
-        max_input_bytes: Given,
-        max_output_bytes: Given,
-        graphs: Given,
-        max_graphs: Given,
-        capture_on_demand: Given,
-        lane_timeout_ms: Given,
-        max_packed_requests: Given,
-        name: Given,
-        max_sizes: Given,
-        min_sizes: Given,
-        max_packed_rows: Given,
-        max_waiting: Given,
-        max_graph_bytes: Given,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (context, path, **options))]
+    fn from_onnx(py: Python<'_>, context: Given, path: Given, options: Option<&Bound<PyDict>>) -> PyResult<Self> {
         let context: Arc<cushare::Context> = context.read("Pipeline.from_onnx: `context`")?;
         let ModelPath(path) = path.read("Pipeline.from_onnx: `path`")?;
-        let given = GivenOptions {
-            lanes,
-            max_input_bytes,
-            max_output_bytes,
-            graphs,
-            max_graphs,
-            capture_on_demand,
-            lane_timeout_ms,
-            max_packed_requests,
-            name,
-            max_sizes,
-            min_sizes,
-            max_packed_rows,
-            max_waiting,
-            max_graph_bytes,
-        };
-        let options = given.read("Pipeline.from_onnx")?;
+        let builder = options::builder("Pipeline.from_onnx", &context, options)?;
         // `sys.path` may have grown since the import.
         wheels::add_package_folders(py)?;
-        Ok(Self::wrap(gil::release(py, || options.into_builder(&context)?.build_from_onnx(path))?))
+        Ok(Self::wrap(gil::release(py, || builder.build_from_onnx(path))?))
     }
 
     fn _refuse_non_finite(&self, py: Python<'_>, cause: String) -> PyResult<()> {

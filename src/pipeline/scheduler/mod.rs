@@ -214,10 +214,10 @@ impl HeldLane {
         (self.lane.as_mut().expect("it is taken only at the end"), &self.scheduler.executor)
     }
 
-    /// Puts back a lane that has finished, and starts the pack that it is to run next.
-    fn release(mut self) {
-        let lane = self.lane.take().expect("it is taken only at the end");
-        self.scheduler.start(self.scheduler.queue.put(lane), Pack::start_without_blocking);
+    /// Puts back a lane that has finished. What it returns must be called, to start the lane's next pack.
+    fn release(mut self) -> impl FnOnce() {
+        let packs = self.scheduler.queue.put(self.lane.take().expect("it is taken only at the end"));
+        move || self.scheduler.start(packs, Pack::start_without_blocking)
     }
 }
 

@@ -59,18 +59,21 @@ fn lend(reply: Reply, answer: Answer, patience: Duration) {
         if sent.elapsed() < patience {
             return uncollected.revise(|_| ()).is_none();
         }
-        // The lane is dropped outside the reply's lock, since that starts other callers' jobs.
-        let _lane = uncollected.revise(|answer| match std::mem::replace(answer, Ok(Answer::Lapsed)) {
+        // The lane is free before its caller can see the answer, but other callers are woken outside the reply's lock.
+        let start_next = uncollected.revise(|answer| match std::mem::replace(answer, Ok(Answer::Lapsed)) {
             Ok(Answer::OnLane(lane, run)) => {
                 *answer = lane.scheduler.executor.scatter(&lane, &run).remove(0).map(Answer::Copied);
-                lane
+                lane.release()
             }
             Ok(Answer::Lane(lane)) => {
                 lane.scheduler.lapses_in_a_row.fetch_add(1, Relaxed);
-                lane
+                lane.release()
             }
             _ => unreachable!("only answers that hold a lane are lent"),
         });
+        if let Some(start_next) = start_next {
+            start_next();
+        }
         true
     });
 }
@@ -190,7 +193,8 @@ impl RunningPack {
         let Self { lane, run, replies, .. } = self;
         let mut outcomes = lane.scheduler.executor.scatter(&lane, &run).into_iter();
         // Waking many threads takes a while, so the GPU gets its next work first.
-        lane.release();
+        let start_next = lane.release();
+        start_next();
         for reply in replies {
             // A warm-up has a caller, and no request.
             send(reply, outcomes.next().unwrap_or(Ok(Vec::new())).map(Answer::Copied));

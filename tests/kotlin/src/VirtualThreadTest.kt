@@ -231,14 +231,14 @@ class VirtualThreadTest : SdkTest() {
     }
 
     @Test
-    fun aParkedRunCallsTheBodyOnItsOwnThreadAndLeavesAnInterruptForLater() {
+    fun aParkedRunLeavesTheBodyToAWorkerAndAnInterruptForLater() {
         var bodyThread: Thread? = null
         val pipeline = addingPipeline(1) { bodyThread = Thread.currentThread() }
         val lease = pipeline.acquire(intSignature(3))
         val caller = threads.submit {
             Thread.currentThread().interrupt()
             pipeline.checkAdds(3)
-            assertSame(Thread.currentThread(), bodyThread)
+            assertEquals(true, bodyThread?.let { it !== Thread.currentThread() })
             assertTrue(Thread.interrupted())
             assertRefused<CudaException.InvalidArgument>("12") { pipeline.run(direct(16), direct(12), intSignature(3)) }
         }
