@@ -10,14 +10,12 @@ import cushare.internal.fillingCall
 import cushare.internal.futureOf
 import cushare.internal.requireNativeOrder
 import cushare.internal.split
-import kotlinx.coroutines.CoroutineStart
 import java.nio.ByteBuffer
 import java.util.concurrent.CompletableFuture
 
 /** What Kotlin adds to [Pipeline]. */
 sealed class PipelineIdioms {
     private val self get() = this as Pipeline
-    private val isDeclared by lazy(LazyThreadSafetyMode.PUBLICATION) { self.inputs.isNotEmpty() }
     private val outputNames by lazy(LazyThreadSafetyMode.PUBLICATION) { self.outputs.map(ArraySpec::name) }
 
     /** Its own, so that callers who wait for its leases cannot hold up what those leases' holders wait for. */
@@ -138,16 +136,12 @@ sealed class PipelineIdioms {
 
     private fun call(request: Request, out: List<HostArray>) = self.fillingCall(listOf(request), listOf(out))
 
-    private fun <T> callFuture(prepare: () -> Call<T>): CompletableFuture<T> {
-        // A declared request joins the queue at once. Any other may call the body, which must not hold this thread up.
-        val start = if (isDeclared) CoroutineStart.UNDISPATCHED else CoroutineStart.DEFAULT
-        val call = try {
-            prepare()
+    private fun <T> callFuture(prepare: () -> Call<T>): CompletableFuture<T> =
+        try {
+            CallFuture(prepare())
         } catch (failure: RuntimeException) {
-            return CompletableFuture.failedFuture(failure)
+            CompletableFuture.failedFuture(failure)
         }
-        return CallFuture(call, start)
-    }
 
     private fun rowOf(array: HostArray) = array.layout.copy(shape = array.layout.shape.drop(1))
 }

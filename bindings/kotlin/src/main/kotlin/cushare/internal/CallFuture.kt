@@ -13,13 +13,13 @@ import kotlin.concurrent.withLock
  * arrays at once. So either the holder ends it and nothing is written, or the results are written whole and it
  * completes with them.
  */
-internal class CallFuture<T>(call: Call<T>, start: CoroutineStart) : CompletableFuture<T>() {
+internal class CallFuture<T>(call: Call<T>) : CompletableFuture<T>() {
     /** Held while results are written, and never while dependent stages run. */
     private val lock = ReentrantLock()
     private var isAbandoned = false
     private var outcome: Result<T>? = null
 
-    private val task = CoroutineScope(Dispatchers.Default).launch(start = start) {
+    private val task = CoroutineScope(Dispatchers.Default).launch(start = CoroutineStart.UNDISPATCHED) {
         val layouts = runCatching { call.job.runAsync() }
         deliver { call.use { it.receive(layouts.getOrThrow()) } }
     }
