@@ -1,7 +1,8 @@
 """The Encoder beside its rivals, in one run. It prints a line of JSON for each figure, and then a table of ratios.
 
 The parts are `lists` (with the library kernels and the floor), `calls` (with the padded batcher, and the other
-languages), `sentence-transformers` and `server` (with the released example service). A missed target is only reported.
+languages), `sentence-transformers`, `server` (with the released example service) and `profile`. A missed target is
+only reported.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import encoder_workload
 import measure
 from encoder_workload import Figure, Workload
 
-PARTS = ["lists", "calls", "sentence-transformers", "server"]
+PARTS = ["lists", "calls", "sentence-transformers", "server", "profile"]
 LANGUAGES = ("python", "rust", "kotlin", "swift")
 OURS = (*LANGUAGES, "server")
 
@@ -99,6 +100,10 @@ def measure_all(options: argparse.Namespace, folder: Path, rivals: ProcessPoolEx
             note(encoder_server.ours, workload, tools)
             if not options.no_rivals:
                 note(encoder_server.released_example, workload, tools)
+    # The profiler slows whatever its process runs afterwards.
+    if "profile" in options.parts and not measure.is_simulated():
+        for workload in workloads:
+            note(in_rivals, "encoder_profile", "measure", workload)
     return figures
 
 

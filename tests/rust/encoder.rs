@@ -42,6 +42,25 @@ pub fn assert_same(vector: &[f32], expected: &[f32]) {
 }
 
 #[test]
+fn ids_keep_their_places_among_texts_and_answers_count_their_tokens() {
+    scenario(|context| {
+        let (encoder, texts) = (small(context)?, ["tea", "jam and bread", "pier"]);
+        let mut call = encoder.begin(Task::Embed, &plain())?;
+        call.push(texts[0])?;
+        call.push_ids(&encoder.tokenize(texts[1])?)?;
+        call.push(texts[2])?;
+        let answers = call.finish()?;
+        let mut tokens = 0;
+        for (vector, text) in answers.iter().zip(texts) {
+            assert_same(vector, &encoder.embed(text)?);
+            tokens += encoder.spell(text, &plain())?.len();
+        }
+        assert_eq!((answers.len(), answers.tokens()), (3, tokens));
+        Ok(())
+    });
+}
+
+#[test]
 fn shared_encoder() {
     scenario(|context| {
         let (encoder, texts) = (small(context)?, texts());
