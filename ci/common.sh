@@ -85,7 +85,7 @@ need_onnxruntime() {
 need_models() {
   if [ -z "${CUSHARE_TEST_MODELS:-}" ]; then
     # The number rises when the folder's contents change.
-    export CUSHARE_TEST_MODELS=$TOOLS/test-models-2
+    export CUSHARE_TEST_MODELS=$TOOLS/test-models-4
     make_once "$CUSHARE_TEST_MODELS/expected.txt" ci/make-test-models "$CUSHARE_TEST_MODELS"
   fi
   # The tiny models have a variable of their own, since a GPU bundle holds them and none of the rest.

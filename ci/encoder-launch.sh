@@ -18,9 +18,10 @@ case $(basename "$0") in
     ./cushare encoder::gpu
     wait $!
     CUSHARE_TEST_MODELS=$files/models python3 -m pytest -q -p no:cacheprovider \
-      tests/python/test_encoder{,_folders,_precision,_real,_sharing}.py "$@"
+      tests/python/test_encoder{,_folders,_precision,_real,_shapes,_sharing}.py "$@"
     ;;
   bench) python3 benches/python/encoder.py --tokenizer "$minilm/tokenizer.json" --bundle "$here/.." "$@" ;;
+  bench-families) python3 benches/python/encoder_families.py --tokenizer "$minilm/tokenizer.json" "$@" ;;
   soak) python3 tests/python/soak_encoder.py "$minilm" "$@" ;;
   sanitize)
     for tool in memcheck racecheck synccheck initcheck; do

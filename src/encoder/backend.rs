@@ -1,7 +1,7 @@
 //! Where a network runs and in what precision, and the pipeline whose body it is.
 
 use super::cpu::CpuNetwork;
-use super::folder::Description;
+use super::folder::{Bfloat16, Description};
 use super::gpu::{self, Generation, GpuNetwork, PackLimits};
 use super::network::Network;
 use super::options::{EncoderOptions, Precision};
@@ -141,11 +141,12 @@ impl Loader<'_> {
 
         // The simulator would take minutes over a full pack.
         let crowds = (!driver::load()?.is_simulator()).then_some(self.limits);
-        let (mut pipeline, sample) = threads::both(|| self.pipeline(Precision::Float16), || Sample::new(model))?;
+        let first = if model.bfloat16 == Bfloat16::Needed { Precision::Bfloat16 } else { Precision::Float16 };
+        let (mut pipeline, sample) = threads::both(|| self.pipeline(first), || Sample::new(model))?;
         if sample.is_matched_by(&pipeline, crowds)? {
-            return Ok((pipeline, Precision::Float16));
+            return Ok((pipeline, first));
         }
-        if model.is_published_in_bfloat16 {
+        if model.bfloat16 == Bfloat16::Published {
             drop(pipeline);
             pipeline = self.pipeline(Precision::Bfloat16)?;
             if sample.is_matched_by(&pipeline, crowds)? {

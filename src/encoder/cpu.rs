@@ -2,10 +2,13 @@
 //!
 //! It takes one text at a time. Every matrix is a slice of its rows, one after another.
 
-use super::network::{Activation, DistanceBias, Layer, Linear, Network, Norm, Pooling, Step, Token};
+use super::network::{
+    Activation, DistanceBias, Layer, Linear, Network, Norm, Norms, Pooling, Rotation, Step, Token, Window,
+};
 use super::tensor::Tensor;
 use crate::error::Result;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::ops::Range;
 
 /// Attention scores are held for this many queries at a time, so that memory follows a text's length, not its square.
 const QUERIES_AT_ONCE: usize = 64;
@@ -13,15 +16,21 @@ const QUERIES_AT_ONCE: usize = 64;
 pub(super) struct CpuNetwork {
     width: usize,
     heads: usize,
+    key_heads: usize,
+    head_width: usize,
+    score_scale: f32,
+    rotations: Vec<Rotation>,
     output_width: usize,
     activation: Activation,
     words: Tensor,
-    positions: Vec<f32>,
+    word_scale: f32,
+    positions: Option<Vec<f32>>,
     kinds: Option<Vec<f32>>,
-    embedding_norm: CpuNorm,
+    embedding_norm: Option<CpuNorm>,
     projection: Option<CpuLinear>,
     distance_bias: Option<DistanceBias>,
     layers: Vec<CpuLayer>,
+    final_norm: Option<CpuNorm>,
     pooling: Vec<Pooling>,
     steps: Vec<CpuStep>,
 }
@@ -29,22 +38,46 @@ pub(super) struct CpuNetwork {
 impl CpuNetwork {
     /// Reads every weight but the table of words, whose rows are read as texts need them.
     pub(super) fn load(network: &Network) -> Result<Self> {
+        let layers = network.layers.iter().map(CpuLayer::load).collect::<Result<_>>()?;
+        Ok(Self { layers, ..Self::load_without_layers(network)? })
+    }
+
+    fn load_without_layers(network: &Network) -> Result<Self> {
         let embeddings = &network.embeddings;
         Ok(Self {
             width: network.width,
             heads: network.heads,
+            key_heads: network.key_heads,
+            head_width: network.head_width(),
+            score_scale: network.score_scale,
+            rotations: network.rotations.clone(),
             output_width: network.output_width(),
             activation: network.activation,
             words: embeddings.words.for_reading_in_parts()?,
-            positions: embeddings.positions.read()?,
+            word_scale: embeddings.word_scale,
+            positions: embeddings.positions.as_ref().map(Tensor::read).transpose()?,
             kinds: embeddings.kinds.as_ref().map(Tensor::read).transpose()?,
-            embedding_norm: CpuNorm::load(&embeddings.norm)?,
+            embedding_norm: embeddings.norm.as_ref().map(CpuNorm::load).transpose()?,
             projection: embeddings.projection.as_ref().map(CpuLinear::load).transpose()?,
             distance_bias: network.distance_bias.clone(),
-            layers: network.layers.iter().map(CpuLayer::load).collect::<Result<_>>()?,
+            layers: Vec::new(),
+            final_norm: network.final_norm.as_ref().map(CpuNorm::load).transpose()?,
             pooling: network.pooling.clone(),
             steps: network.steps.iter().map(CpuStep::load).collect::<Result<_>>()?,
         })
+    }
+
+    /// The rows of a few texts. It holds one layer at a time, since a large model in float32 may not fit the host.
+    pub(super) fn run_once(network: &Network, texts: &[Vec<Token>]) -> Result<Vec<Vec<f32>>> {
+        let cpu = Self::load_without_layers(network)?;
+        let mut all_rows = texts.iter().map(|text| cpu.embed(text)).collect::<Result<Vec<_>>>()?;
+        for layer in &network.layers {
+            let layer = CpuLayer::load(layer)?;
+            for rows in &mut all_rows {
+                cpu.run_layer(&layer, rows);
+            }
+        }
+        Ok(texts.iter().zip(all_rows).map(|(text, rows)| cpu.finish(text, rows)).collect())
     }
 
     /// `offsets` has each text's start and then the total. `out` gets a row for each text, or with no pooling for each
@@ -62,8 +95,14 @@ impl CpuNetwork {
     fn run_text(&self, text: &[Token]) -> Result<Vec<f32>> {
         let mut rows = self.embed(text)?;
         for layer in &self.layers {
-            rows = self.run_layer(layer, &rows);
+            self.run_layer(layer, &mut rows);
         }
+        Ok(self.finish(text, rows))
+    }
+
+    /// All that follows the last layer.
+    fn finish(&self, text: &[Token], mut rows: Vec<f32>) -> Vec<f32> {
+        apply_any(&self.final_norm, &mut rows);
         let mut width = self.width;
         if !self.pooling.is_empty() {
             rows = self.pooling.iter().flat_map(|&pooling| pool(pooling, text, &rows, width)).collect();
@@ -80,7 +119,7 @@ impl CpuNetwork {
                 CpuStep::Normalize => rows.chunks_mut(width).for_each(normalize),
             }
         }
-        Ok(rows)
+        rows
     }
 
     fn embed(&self, text: &[Token]) -> Result<Vec<f32>> {
@@ -89,53 +128,75 @@ impl CpuNetwork {
         for token in text {
             let id = token.id as usize;
             let mut row = self.words.read_rows(id..id + 1)?;
+            for value in &mut row {
+                *value *= self.word_scale;
+            }
             if let Some(kinds) = &self.kinds {
                 add(&mut row, &kinds[usize::from(token.kind) * width..][..width]);
             }
-            add(&mut row, &self.positions[usize::from(token.position) * width..][..width]);
+            if let Some(positions) = &self.positions {
+                add(&mut row, &positions[usize::from(token.position) * width..][..width]);
+            }
             rows.extend(row);
         }
-        self.embedding_norm.apply(&mut rows);
+        apply_any(&self.embedding_norm, &mut rows);
         Ok(match &self.projection {
             Some(projection) => projection.apply(&rows),
             None => rows,
         })
     }
 
-    fn run_layer(&self, layer: &CpuLayer, input: &[f32]) -> Vec<f32> {
-        let mixed = self.attend(&layer.query.apply(input), &layer.key.apply(input), &layer.value.apply(input));
-        let mut attended = layer.attention_output.apply(&mixed);
-        add(&mut attended, input);
-        layer.attention_norm.apply(&mut attended);
-
-        let mut wide = layer.up.apply(&attended);
-        activate(self.activation, &mut wide);
-        let mut output = layer.down.apply(&wide);
-        add(&mut output, &attended);
-        layer.output_norm.apply(&mut output);
-        output
+    fn run_layer(&self, layer: &CpuLayer, rows: &mut [f32]) {
+        add_sublayer(rows, &layer.attention_norms, |input| {
+            let (mut queries, mut keys) = (layer.query.apply(input), layer.key.apply(input));
+            if let Some([query_norm, key_norm]) = &layer.head_norms {
+                query_norm.apply(&mut queries);
+                key_norm.apply(&mut keys);
+            }
+            if let Some(rotation) = layer.rotation {
+                rotate(&self.rotations[rotation], &mut queries, layer.query.outputs);
+                rotate(&self.rotations[rotation], &mut keys, layer.key.outputs);
+            }
+            layer.attention_output.apply(&self.attend(layer.window, &queries, &keys, &layer.value.apply(input)))
+        });
+        add_sublayer(rows, &layer.feed_forward_norms, |input| {
+            let mut wide = layer.gate.as_ref().unwrap_or(&layer.up).apply(input);
+            activate(self.activation, &mut wide);
+            if layer.gate.is_some() {
+                for (gate, value) in wide.iter_mut().zip(layer.up.apply(input)) {
+                    *gate *= value;
+                }
+            }
+            layer.down.apply(&wide)
+        });
     }
 
-    fn attend(&self, queries: &[f32], keys: &[f32], values: &[f32]) -> Vec<f32> {
-        let (width, head_width) = (self.width, self.width / self.heads);
+    fn attend(&self, window: Window, queries: &[f32], keys: &[f32], values: &[f32]) -> Vec<f32> {
+        let head_width = self.head_width;
+        let (width, key_width) = (self.heads * head_width, self.key_heads * head_width);
         let length = queries.len() / width;
-        let scale = 1.0 / (head_width as f32).sqrt();
         let mut mixed = vec![0.0; queries.len()];
         for head in 0..self.heads {
-            let column = head * head_width;
+            let (column, key_column) = (head * head_width, head / (self.heads / self.key_heads) * head_width);
             for first in (0..length).step_by(QUERIES_AT_ONCE) {
                 let count = QUERIES_AT_ONCE.min(length - first);
-                let queries = Matrix::of(&queries[first * width + column..], count, head_width, width);
-                let keys = Matrix::of(&keys[column..], length, head_width, width);
-                let mut scores = product(queries, keys.transposed());
-                for (query, row) in (first..).zip(scores.chunks_mut(length)) {
-                    for (key, score) in row.iter_mut().enumerate() {
-                        *score = *score * scale + self.bias_between(head, query, key);
+                let seen = window.keys(first, length).start..window.keys(first + count - 1, length).end;
+                let part_seen =
+                    |rows| Matrix::of(rows, length, key_width, key_width).part(seen.clone(), key_column, head_width);
+                let queries = Matrix::of(queries, length, width, width).part(first..first + count, column, head_width);
+                let mut scores = product(queries, part_seen(keys).transposed());
+                for (query, row) in (first..).zip(scores.chunks_mut(seen.len())) {
+                    let own_keys = window.keys(query, length);
+                    for (key, score) in seen.clone().zip(row.iter_mut()) {
+                        *score = if own_keys.contains(&key) {
+                            *score * self.score_scale + self.bias_between(head, query, key)
+                        } else {
+                            f32::NEG_INFINITY
+                        };
                     }
                     softmax(row);
                 }
-                let values = Matrix::of(&values[column..], length, head_width, width);
-                let block = product(Matrix::of(&scores, count, length, length), values);
+                let block = product(Matrix::of(&scores, count, seen.len(), seen.len()), part_seen(values));
                 for (query, row) in (first..).zip(block.chunks(head_width)) {
                     mixed[query * width + column..][..head_width].copy_from_slice(row);
                 }
@@ -151,15 +212,50 @@ impl CpuNetwork {
     }
 }
 
+fn add_sublayer(rows: &mut [f32], norms: &Norms<CpuNorm>, sublayer: impl FnOnce(&[f32]) -> Vec<f32>) {
+    let mut input = rows.to_vec();
+    apply_any(&norms.input, &mut input);
+    let mut output = sublayer(&input);
+    apply_any(&norms.output, &mut output);
+    add(rows, &output);
+    apply_any(&norms.sum, rows);
+}
+
+fn apply_any(norm: &Option<CpuNorm>, rows: &mut [f32]) {
+    if let Some(norm) = norm {
+        norm.apply(rows);
+    }
+}
+
+/// Rotates each head in the rows of one text.
+fn rotate(rotation: &Rotation, rows: &mut [f32], width: usize) {
+    let frequencies = rotation.frequencies_for(rows.len() / width);
+    let pairs = frequencies.len();
+    for (place, row) in rows.chunks_mut(width).enumerate() {
+        for (pair, frequency) in frequencies.iter().enumerate() {
+            let (sine, cosine) = (place as f32 * frequency).sin_cos();
+            for head in row.chunks_mut(2 * pairs) {
+                let (x, y) = (head[pair] * rotation.magnitude, head[pairs + pair] * rotation.magnitude);
+                head[pair] = x * cosine - y * sine;
+                head[pairs + pair] = y * cosine + x * sine;
+            }
+        }
+    }
+}
+
 struct CpuLayer {
     query: CpuLinear,
     key: CpuLinear,
     value: CpuLinear,
+    head_norms: Option<[CpuNorm; 2]>,
+    rotation: Option<usize>,
+    window: Window,
     attention_output: CpuLinear,
-    attention_norm: CpuNorm,
+    attention_norms: Norms<CpuNorm>,
+    gate: Option<CpuLinear>,
     up: CpuLinear,
     down: CpuLinear,
-    output_norm: CpuNorm,
+    feed_forward_norms: Norms<CpuNorm>,
 }
 
 impl CpuLayer {
@@ -168,11 +264,18 @@ impl CpuLayer {
             query: CpuLinear::load(&layer.query)?,
             key: CpuLinear::load(&layer.key)?,
             value: CpuLinear::load(&layer.value)?,
+            head_norms: match &layer.head_norms {
+                Some([query, key]) => Some([CpuNorm::load(query)?, CpuNorm::load(key)?]),
+                None => None,
+            },
+            rotation: layer.rotation,
+            window: layer.window,
             attention_output: CpuLinear::load(&layer.attention_output)?,
-            attention_norm: CpuNorm::load(&layer.attention_norm)?,
+            attention_norms: layer.attention_norms.try_map(CpuNorm::load)?,
+            gate: layer.gate.as_ref().map(CpuLinear::load).transpose()?,
             up: CpuLinear::load(&layer.up)?,
             down: CpuLinear::load(&layer.down)?,
-            output_norm: CpuNorm::load(&layer.output_norm)?,
+            feed_forward_norms: layer.feed_forward_norms.try_map(CpuNorm::load)?,
         })
     }
 }
@@ -223,17 +326,23 @@ struct CpuNorm {
     weight: Vec<f32>,
     bias: Vec<f32>,
     epsilon: f32,
+    subtracts_mean: bool,
 }
 
 impl CpuNorm {
     fn load(norm: &Norm) -> Result<Self> {
-        Ok(Self { weight: norm.weight.read()?, bias: norm.bias.read()?, epsilon: norm.epsilon })
+        Ok(Self {
+            weight: norm.weight.read()?,
+            bias: norm.read_bias()?,
+            epsilon: norm.epsilon,
+            subtracts_mean: norm.subtracts_mean,
+        })
     }
 
     fn apply(&self, rows: &mut [f32]) {
         let width = self.weight.len();
         for row in rows.chunks_mut(width) {
-            let mean = row.iter().sum::<f32>() / width as f32;
+            let mean = if self.subtracts_mean { row.iter().sum::<f32>() / width as f32 } else { 0.0 };
             let variance = row.iter().map(|value| (value - mean) * (value - mean)).sum::<f32>() / width as f32;
             let scale = 1.0 / (variance + self.epsilon).sqrt();
             for (column, value) in row.iter_mut().enumerate() {
@@ -257,6 +366,13 @@ impl<'a> Matrix<'a> {
     fn of(values: &'a [f32], rows: usize, columns: usize, row_stride: usize) -> Self {
         assert!(rows == 0 || (rows - 1) * row_stride + columns <= values.len());
         Self { values, rows, columns, row_stride, column_stride: 1 }
+    }
+
+    /// Some of its rows, and of each, `columns` values from `first_column` on.
+    fn part(self, rows: Range<usize>, first_column: usize, columns: usize) -> Self {
+        assert!(rows.end <= self.rows && first_column + columns <= self.columns);
+        let values = &self.values[rows.start * self.row_stride + first_column * self.column_stride..];
+        Self { values, rows: rows.len(), columns, ..self }
     }
 
     fn transposed(self) -> Self {

@@ -1,8 +1,9 @@
 //! A few texts and their answers in float32, by which half precision is judged when a model is loaded.
 
 use super::cpu::CpuNetwork;
-use super::folder::Description;
+use super::folder::{Bfloat16, Description};
 use super::gpu::PackLimits;
+use super::network::Token;
 use super::options::Task;
 use super::text::Fit;
 use super::texts::Tokenized;
@@ -31,8 +32,6 @@ pub(super) struct Sample {
 impl Sample {
     pub(super) fn new(model: &Description) -> Result<Self> {
         let network = &model.network;
-        let reference = CpuNetwork::load(network)?;
-        let width = network.output_width();
         let mut texts = Vec::new();
         for text in TEXTS {
             let second = (model.task == Task::Rerank).then_some(TEXTS[0]);
@@ -42,12 +41,16 @@ impl Sample {
                 continue;
             }
             network.embeddings.numbering.apply(&mut tokens);
-            let mut rows = vec![0.0; if network.pooling.is_empty() { tokens.len() * width } else { width }];
-            reference.run(&tokens, &[0, tokens.len() as i32], &mut rows)?;
-            texts.push((Tokenized { start: 0, lengths: vec![tokens.len()], tokens }, rows));
+            texts.push(tokens);
         }
-        let allowance = if model.is_published_in_bfloat16 { ALLOWANCE_FOR_BFLOAT16 } else { ALLOWANCE };
-        Ok(Self { texts, width, allowance, are_logits: model.task != Task::Embed })
+        let all_rows = CpuNetwork::run_once(network, &texts)?;
+        let alone = |tokens: Vec<Token>| Tokenized { start: 0, lengths: vec![tokens.len()], tokens };
+        Ok(Self {
+            texts: texts.into_iter().map(alone).zip(all_rows).collect(),
+            width: network.output_width(),
+            allowance: if model.bfloat16 == Bfloat16::Foreign { ALLOWANCE } else { ALLOWANCE_FOR_BFLOAT16 },
+            are_logits: model.task != Task::Embed,
+        })
     }
 
     /// Larger packs run on other kernels, so it tries copies of the texts too, in packs within `crowds`.
@@ -93,7 +96,6 @@ impl Sample {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::encoder::network::Token;
 
     #[test]
     fn copies_keep_their_answers_and_stay_within_a_pack() {

@@ -119,16 +119,26 @@ enum Values {
 pub(super) struct Tensor {
     shape: Vec<usize>,
     values: Values,
+    /// How many rows of the values come before its own.
+    first_row: usize,
 }
 
 impl Tensor {
     pub(super) fn of(shape: &[usize], values: Vec<f32>) -> Self {
         assert_eq!(shape.iter().product::<usize>(), values.len());
-        Self { shape: shape.to_vec(), values: Values::InMemory(Arc::new(values)) }
+        Self { shape: shape.to_vec(), values: Values::InMemory(Arc::new(values)), first_row: 0 }
     }
 
     pub(super) fn stored(shape: &[usize], stored: StoredTensor) -> Self {
-        Self { shape: shape.to_vec(), values: Values::Stored(Arc::new(stored)) }
+        Self { shape: shape.to_vec(), values: Values::Stored(Arc::new(stored)), first_row: 0 }
+    }
+
+    /// One of `count` equal parts, into which its rows must divide.
+    pub(super) fn part(&self, index: usize, count: usize) -> Self {
+        let mut part = self.clone();
+        part.shape[0] /= count;
+        part.first_row += index * part.shape[0];
+        part
     }
 
     pub(super) fn shape(&self) -> &[usize] {
@@ -153,7 +163,7 @@ impl Tensor {
             bail!(Internal, "rows {rows:?} were asked of a tensor of the shape {:?}", self.shape);
         }
         let width: usize = self.shape[1..].iter().product();
-        let range = rows.start * width..rows.end * width;
+        let range = (self.first_row + rows.start) * width..(self.first_row + rows.end) * width;
         match &self.values {
             Values::Stored(stored) => stored.read(range),
             Values::InMemory(values) => Ok(values[range].to_vec()),

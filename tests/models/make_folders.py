@@ -37,6 +37,7 @@ def write_trap(name: str, folder: Path) -> None:
     torch.manual_seed(zlib.crc32(name.encode()))
     case = TRAPS[name](folder)
     answers = answers_of(folder, case)
+    case.publish()
     expected = {"catches": TRAPS[name].__doc__, "task": case.task, **answers}
     (folder / "expected.json").write_text(json.dumps(expected, allow_nan=False) + "\n", encoding="utf-8")
 

@@ -48,7 +48,9 @@ def test_a_folder_is_right_in_float32(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", NAMES)
 def test_a_folder_is_within_the_bound_by_default(name):
-    assert_right_by_default(FOLDERS / name, answers_for(name), 0.999 if name == "bfloat16_weights" else 0.9999)
+    assert_right_by_default(
+        FOLDERS / name, answers_for(name), 0.999 if name.startswith(("bfloat16", "gemma")) else 0.9999
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,6 +87,32 @@ def test_max_tokens_can_pass_the_folders_limit_but_not_its_positions():
             cushare.Encoder(FOLDERS / "transformer_in_subfolder", max_tokens=limit)
 
 
+def test_a_rotary_models_limit_can_be_raised_to_what_its_config_allows():
+    with cushare.Encoder(FOLDERS / "qwen3_window_and_yarn", max_tokens=1024) as encoder:
+        assert encoder.embed("tea " * 400).shape == (64,)
+    with pytest.raises(cushare.InvalidArgumentError, match="`max_tokens` must be from 2 to 1024"):
+        cushare.Encoder(FOLDERS / "qwen3_window_and_yarn", max_tokens=1025)
+
+
+def test_dimensions_cut_a_vector_after_its_dense_modules():
+    expected = answers_for("gemma")
+    with cushare.Encoder(FOLDERS / "gemma", precision="float32", truncate=True) as encoder:
+        assert_close(encoder.embed(expected["texts"], dimensions=16), unit(np.array(expected["outputs"])[:, :16]))
+
+
+def test_a_language_model_reranks_with_the_prompt_in_its_template():
+    expected = answers_for("qwen3_reranker_plain")
+    (query, document), score = expected["pairs"][0], expected["scores"][0][0]
+    with cushare.Encoder(FOLDERS / "qwen3_reranker_plain", precision="float32") as encoder:
+        # That is what the template says when it is given none.
+        assert encoder.rerank(query, [document], prompt="find")[0].score == pytest.approx(score, abs=1e-4)
+        assert encoder.rerank(query, [document], prompt="tea")[0].score != pytest.approx(score, abs=1e-3)
+        with pytest.raises(cushare.TooLargeError, match="pair 1 has more than 64 tokens"):
+            encoder.rerank(query, [document, "tea " * 1_000_000])
+        with pytest.raises(cushare.InvalidArgumentError, match="cannot lay out the role `user`"):
+            encoder.classify("tea")
+
+
 def test_task_chooses_which_librarys_activation_applies():
     name = "rerank_several_labels"
     texts = ["tea", "the night ferry"]
@@ -106,6 +134,7 @@ def test_task_can_leave_a_head_out_or_bring_it_back():
     [
         ("mean_pooling", {"task": "rerank"}, "no classifier"),
         ("mean_pooling", {"task": "classify_tokens"}, "no classifier"),
+        ("qwen3_plain", {"task": "rerank"}, "cannot lay out the roles `query` and `document`"),
         ("classify_tokens_distilbert", {"task": "classify"}, "lacks the tensor `pre_classifier.weight`"),
         ("rerank_token_types", {"pooling": "mean"}, "`pooling` is only for embedding"),
         ("classify_tokens", {"normalize": True}, "`normalize` is only for embedding"),

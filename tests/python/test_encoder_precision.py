@@ -50,6 +50,9 @@ def with_a_huge_word(tmp_path):
         ("mean_pooling", None, "float16", 0.9999),
         ("mean_pooling", "bfloat16", "bfloat16", 0.999),
         ("mpnet_relative_bias", None, "float16", 0.9999),
+        ("modernbert_biases", None, "float16", 0.9999),
+        ("qwen3", None, "float16", 0.9999),
+        ("gemma_causal_older_config", None, "bfloat16", 0.999),
         ("float16_overflow", None, "float32", 0.999999),
     ],
 )

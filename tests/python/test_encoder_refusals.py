@@ -12,6 +12,7 @@ import pytest
 import cushare
 import driver
 from encoder_answers import MODELS, assert_right_in_float32, needs_models, read_json
+from support import assert_clean, own_process
 
 pytestmark = needs_models
 
@@ -52,7 +53,7 @@ def assert_refused(folder, *parts, error=cushare.InvalidArgumentError):
 @pytest.mark.parametrize(
     ("file", "changes", "named"),
     [
-        ("config.json", {"model_type": "modernbert"}, '"modernbert"'),
+        ("config.json", {"model_type": "deberta-v2"}, '"deberta-v2"'),
         ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ("config.json", {"quantization_config": {"quant_method": "bitsandbytes"}}, "quantized"),
         ("config.json", {"is_decoder": True}, "decoder"),
@@ -78,6 +79,61 @@ def test_what_is_not_computed_is_refused_by_name_before_any_weights_are_read(cop
     update(folder / file, **changes)
     (folder / "model.safetensors").unlink()
     assert_refused(folder, named, "cushare.transformers")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "named"),
+    [
+        ("modernbert", {"layer_types": ["chunked_attention"] * 4}, "chunked_attention"),
+        ("modernbert", {"is_causal": True}, "decoder"),
+        ("nomic", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ("nomic", {"moe_every_n_layers": 2}, "moe_every_n_layers"),
+        ("nomic", {"rotary_emb_interleaved": True}, "rotary_emb_interleaved"),
+        ("nomic", {"rotary_emb_fraction": 0.5}, "rotary_emb_fraction"),
+        ("nomic", {"prenorm": True}, "prenorm"),
+        ("gte", {"layer_norm_type": "rms_norm"}, "rms_norm"),
+        ("gte", {"rope_scaling": {"type": "ntk", "factor": 2, "mixed_b": 0.5}}, "mixed_b"),
+        ("qwen3", {"auto_map": {"AutoModel": "own.Qwen3Model"}}, "auto_map"),
+        ("qwen3", {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+        ("gemma", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+    ],
+)
+def test_a_variant_of_a_newer_family_is_refused_by_name(copy_of, name, changes, named):
+    folder = copy_of(name)
+    update(folder / "config.json", **changes)
+    (folder / "model.safetensors").unlink()
+    assert_refused(folder, named, "cushare.transformers")
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [
+        ("{% for each in messages %}{{ each.content | trim }}{% endfor %}", "changes the texts"),
+        ("{% for each in messages %}{{ each.content[:500] }}{% endfor %}", "changes the texts"),
+        ("{{ messages[0].content }}", "leaves a text out"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fails"),
+        ("{% if %}", "fails"),
+    ],
+)
+def test_a_chat_template_that_cannot_be_followed_is_refused(copy_of, template, reason):
+    folder = copy_of("qwen3_reranker")
+    (folder / "chat_template.jinja").write_text(template)
+    assert_refused(folder, "chat template", reason)
+
+
+@pytest.mark.simulator
+@own_process(CUSHARE_ENCODER_KERNELS="portable")
+def test_a_model_that_is_too_large_for_the_device_gives_both_sizes_and_leaks_nothing():
+    simulator, ctx, total = cushare.Simulator(), cushare.Context.primary(0), 64 << 20
+    simulator.set_device_memory(0, total)
+    before = simulator.counts().device_allocations
+    # The first can never fit. The second fails once its weights are on the device.
+    for rows, taken in [(100_000, 1), (10_000, 50 << 20)]:
+        with ctx.alloc(taken), pytest.raises(cushare.OutOfMemoryError, match=rf"needs \d+ bytes .* of {total} bytes"):
+            cushare.Encoder(MODELS / "folders/qwen3", max_packed_rows=rows)
+        assert_clean()
+        assert simulator.counts().device_allocations == before
+    cushare.Encoder(MODELS / "folders/qwen3", max_packed_rows=10_000, precision="float16").close()
 
 
 @pytest.mark.parametrize("kind", ["sentence_transformers.sparse_encoder.models.SpladePooling", "own.Pooling"])
@@ -118,6 +174,12 @@ def test_an_unknown_activation_of_scores_is_refused(copy_of):
         ("mean_pooling", "config.json", {"intermediate_size": 96}, "[128, 64], but the model's settings need [96, 64]"),
         ("mean_pooling", "config.json", {"layer_norm_eps": -1}, "`layer_norm_eps`"),
         ("mean_pooling", "sentence_bert_config.json", {"max_seq_length": 2}, "leaves no room"),
+        ("qwen3", "config.json", {"num_key_value_heads": 3}, "does not divide"),
+        ("qwen3", "config.json", {"head_dim": 2**60}, "`head_dim`"),
+        ("qwen3", "config.json", {"rope_theta": 0}, "`rope_theta`"),
+        ("modernbert", "config.json", {"layer_types": ["full_attention"]}, "all 4 layers"),
+        ("modernbert", "config.json", {"mlp_bias": True}, "lacks the tensor `layers.0.mlp.Wi.bias`"),
+        ("qwen3_reranker", "1_LogitScore/config.json", {"true_token_id": 512}, "no row for the token 512"),
         ("roberta_positions", "config.json", {"pad_token_id": 70_000}, "leaves no room"),
         ("prompt_by_default", "config_sentence_transformers.json", {"default_prompt_name": "gone"}, '"gone"'),
         ("truncate_dim", "config_sentence_transformers.json", {"truncate_dim": 0}, "`truncate_dim`"),

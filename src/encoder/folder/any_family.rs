@@ -91,6 +91,16 @@ impl ModelFolder {
                  and pass or save what its `merge_and_unload()` gives"
             );
         }
+        if recipe.logit_score.is_some() {
+            bail!(InvalidArgument, "{model}/modules.json lists a LogitScore, which is not supported: use an `Encoder`");
+        }
+        if recipe.uses_chat_template {
+            bail!(
+                InvalidArgument,
+                "the `modality_config` of {model} puts each text in a chat template, which token ids cannot show: use \
+                 an `Encoder`, or the model's own library"
+            );
+        }
         if let Some(prompt) = &recipe.default_prompt {
             bail!(
                 InvalidArgument,
@@ -134,10 +144,9 @@ impl ModelFolder {
             if let &Module::Dense { folder: ref its_folder, inputs, outputs, has_bias, .. } = module
                 && its_folder == folder
             {
-                let weights = Weights::open(&self.files, folder)?;
-                let bias = if has_bias { weights.linear("linear", inputs, outputs)?.bias } else { None };
-                let bias = bias.map(|bias| bias.read()).transpose()?;
-                return Ok(DenseWeights { weight: weights.matrix("linear", outputs, inputs)?.read()?, bias, outputs });
+                let linear = Weights::open(&self.files, folder)?.linear("linear", inputs, outputs, has_bias)?;
+                let bias = linear.bias.map(|bias| bias.read()).transpose()?;
+                return Ok(DenseWeights { weight: linear.weight.read()?, bias, outputs });
             }
         }
         bail!(NotFound, "{} has no Dense in {folder:?}", self.files.name())

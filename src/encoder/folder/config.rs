@@ -1,14 +1,13 @@
 //! Reads a transformer's config.json, and refuses what the network cannot compute.
 
-use super::family::{FAMILIES, Family, FirstPosition, Sizes};
+use super::design::Design;
+use super::family::{FAMILIES, Family, Sizes};
 use super::recipe::Recipe;
 use super::settings::{Settings, unsupported};
 use crate::encoder::hub::Files;
-use crate::encoder::network::{Activation, Numbering};
+use crate::encoder::network::Activation;
 use crate::error::Result;
-use std::{collections::BTreeMap, num::NonZeroUsize};
-
-const DEFAULT_EPSILON: f32 = 1e-12;
+use std::collections::BTreeMap;
 
 pub(super) struct Config {
     pub(super) settings: Settings,
@@ -19,7 +18,7 @@ pub(super) struct Config {
     pub(super) sizes: Sizes,
     pub(super) activation: Activation,
     pub(super) epsilon: f32,
-    pub(super) numbering: Numbering,
+    pub(super) design: Design,
 }
 
 impl Config {
@@ -33,25 +32,29 @@ impl Config {
             return Err(unsupported(format_args!("{path} names the family {model_type:?}, and not one of {known}")));
         };
         let architectures: Vec<String> = settings.get("architectures")?.unwrap_or_default();
-        refuse_variants(&settings, &architectures)?;
+        refuse_variants(&settings, family, &architectures)?;
+        for &(older, newer) in family.keys.renamed {
+            if settings.is_set(older) && !settings.is_set(newer) {
+                settings.values.insert(newer.into(), settings.values[older].clone());
+            }
+        }
 
-        let mut epsilon = DEFAULT_EPSILON;
+        let mut epsilon = family.defaults.epsilon;
         if let Some(key) = family.keys.epsilon {
-            epsilon = settings.get(key)?.unwrap_or(DEFAULT_EPSILON);
+            epsilon = settings.get(key)?.unwrap_or(epsilon);
             if !(0.0..f32::INFINITY).contains(&epsilon) {
                 return Err(settings.invalid(key, "it must be a small positive number"));
             }
         }
-        let numbering = match family.first_position {
-            FirstPosition::Zero => Numbering::FromZero,
-            FirstPosition::Two => Numbering::AfterPadding { padding_id: 1 },
-            FirstPosition::AfterPaddingId => {
-                Numbering::AfterPadding { padding_id: settings.get("pad_token_id")?.unwrap_or(1) }
-            }
-        };
         let sizes = read_sizes(&settings, family)?;
-        let activation = read_activation(&settings, family.keys.activation)?;
-        Ok(Self { settings, model_type, family, architectures, sizes, activation, epsilon, numbering })
+        let activation = read_activation(&settings, family.keys.activation, family.defaults.activation)?;
+        let design = (family.read_design)(&settings, sizes)?;
+        Ok(Self { settings, model_type, family, architectures, sizes, activation, epsilon, design })
+    }
+
+    /// Whether it was saved with the head that predicts the next token.
+    pub(super) fn is_language_model(&self) -> bool {
+        self.architectures.first().is_some_and(|class| class.ends_with("ForCausalLM"))
     }
 
     /// The name of each of a head's logits.
@@ -74,13 +77,19 @@ pub(super) fn numbered_labels(count: usize) -> Vec<String> {
 }
 
 /// Refuses the models that name a known family, but compute something else.
-fn refuse_variants(settings: &Settings, architectures: &[String]) -> Result<()> {
+fn refuse_variants(settings: &Settings, family: &Family, architectures: &[String]) -> Result<()> {
     let path = &settings.path;
-    if settings.is_set("auto_map") {
+    if settings.is_set("auto_map") && !names_published_class(settings, family)? {
         return Err(unsupported(format_args!("{path} asks for code of the model's own to be run (`auto_map`)")));
     }
     if settings.is_set("quantization_config") {
         return Err(unsupported(format_args!("{path} describes a quantized model (`quantization_config`)")));
+    }
+    if settings.is_set("pruned_heads") {
+        return Err(settings.unsupported("pruned_heads"));
+    }
+    if family.is_decoder() {
+        return Ok(());
     }
     for key in ["is_decoder", "is_causal", "add_cross_attention"] {
         if settings.is_set(key) {
@@ -90,31 +99,33 @@ fn refuse_variants(settings: &Settings, architectures: &[String]) -> Result<()> 
     if let Some(class) = architectures.iter().find(|name| name.ends_with("CausalLM") || name.ends_with("LMHeadModel")) {
         return Err(unsupported(format_args!("{path} describes a decoder ({class:?})")));
     }
-    if settings.is_set("pruned_heads") {
-        return Err(settings.unsupported("pruned_heads"));
-    }
-    settings.expect("position_embedding_type", "absolute")
+    Ok(())
+}
+
+fn names_published_class(settings: &Settings, family: &Family) -> Result<bool> {
+    let Some(class) = settings.section("auto_map")?.get::<String>("AutoModel")? else { return Ok(false) };
+    Ok(class.rsplit('.').next().is_some_and(|name| family.published_classes.contains(&name)))
 }
 
 fn read_sizes(settings: &Settings, family: &Family) -> Result<Sizes> {
-    let (keys, defaults) = (&family.keys, family.defaults);
-    let size = |key, default| -> Result<usize> { Ok(settings.get(key)?.map_or(default, NonZeroUsize::get)) };
-    let width = size(keys.width, defaults.width)?;
-    let heads = size(keys.heads, defaults.heads)?;
-    if width % heads != 0 {
-        return Err(settings.invalid(keys.heads, format_args!("{heads} does not divide the width, {width}")));
-    }
-    let table_width = match keys.table_width {
-        Some(key) => size(key, defaults.table_width)?,
-        None => width,
-    };
-    let layers = size(keys.layers, defaults.layers)?;
-    Ok(Sizes { width, layers, heads, inner_width: size(keys.inner_width, defaults.inner_width)?, table_width })
+    let (keys, defaults) = (&family.keys, family.defaults.sizes);
+    let width = settings.size(keys.width, defaults.width)?;
+    Ok(Sizes {
+        width,
+        layers: settings.size(keys.layers, defaults.layers)?,
+        heads: settings.size(keys.heads, defaults.heads)?,
+        inner_width: settings.size(keys.inner_width, defaults.inner_width)?,
+        table_width: match keys.table_width {
+            Some(key) => settings.size(key, defaults.table_width)?,
+            None => width,
+        },
+    })
 }
 
-fn read_activation(settings: &Settings, key: &str) -> Result<Activation> {
+pub(super) fn read_activation(settings: &Settings, key: &str, default: Activation) -> Result<Activation> {
     Ok(match settings.get::<String>(key)?.as_deref() {
-        None | Some("gelu" | "gelu_python") => Activation::Gelu,
+        None => default,
+        Some("gelu" | "gelu_python") => Activation::Gelu,
         Some("gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh") => {
             Activation::GeluTanh
         }

@@ -7,9 +7,12 @@
 #[cfg(feature = "ffi")]
 pub(crate) mod any_family;
 mod config;
+mod design;
 mod family;
 mod limits;
+mod names;
 pub(crate) mod recipe;
+mod rotation;
 mod scoring;
 mod settings;
 mod steps;
@@ -20,14 +23,16 @@ mod weights;
 pub(crate) use scoring::Scoring;
 
 use super::hub::Files;
-use super::network::{Network, Pooling};
+use super::network::{Network, Pooling, Step, Window};
 use super::options::{EncoderOptions, Task};
 use super::tensor::FloatType;
-use super::text::{Tokenizer, TokenizerSettings};
+use super::text::{Chat, Tokenizer, TokenizerSettings};
 use crate::base::threads;
 use crate::error::{Result, bail};
 use config::Config;
-use recipe::{Recipe, SavedAs};
+use design::TokenTypes;
+use recipe::{LogitScore, Recipe, SavedAs};
+use settings::unsupported;
 use std::collections::BTreeMap;
 use transformer::Transformer;
 
@@ -47,34 +52,67 @@ pub(super) struct Description {
     /// The folder's `truncate_dim`, if that is less than the network gives. It cuts after the last step, so a vector is
     /// not normalised again.
     pub(super) dimensions: Option<usize>,
-    pub(super) is_published_in_bfloat16: bool,
+    pub(super) bfloat16: Bfloat16,
+}
+
+/// How a model stands to bfloat16.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Bfloat16 {
+    Foreign,
+    /// Its weights are stored in it.
+    Published,
+    /// It was trained in it, and overflows float16.
+    Needed,
 }
 
 pub(super) fn describe(files: &Files, options: &EncoderOptions) -> Result<Description> {
     let model = files.name();
     let recipe = read_recipe(files, options)?;
     let config = Config::read(files, &recipe)?;
-    let stated_task = task::stated_task(options, &recipe, &config)?;
-    if let Some(task) = stated_task {
-        task::check_options(options, task, model)?;
-    }
-
     let tokenizer_settings = TokenizerSettings {
         model_type: config.model_type.clone(),
         tokenizer_class: config.settings.get("tokenizer_class")?,
         lower_case: recipe.lower_case,
+        ignores_token_types: config.design.token_types != TokenTypes::Table,
         arguments: recipe.tokenizer_arguments.clone(),
         subfolder: recipe.subfolder.clone(),
     };
-    let ((task, mut network), tokenizer) = threads::both(
-        || read_network(files, options, &recipe, &config, stated_task),
+    let chat = read_chat(files, &recipe, &config, &tokenizer_settings)?;
+    let stated_task = task::stated_task(options, &recipe, &config, chat.as_ref())?;
+    if let Some(task) = stated_task {
+        task::check_options(options, task, model)?;
+    }
+
+    let (transformer, mut tokenizer) = threads::both(
+        || Transformer::open(files, &recipe.subfolder, &config),
         || Tokenizer::open(files, &tokenizer_settings),
     )?;
+    let task = match stated_task {
+        Some(task) => task,
+        None => task::task_of_head(&config, transformer.head_outputs()?)?,
+    };
+    task::check_options(options, task, model)?;
+    let mut network = transformer.network()?;
+    if task == Task::Embed || !recipe.pooling.is_empty() {
+        network.pooling = pooling(options, &recipe, &config);
+        steps::add_modules(&mut network, files, &recipe)?;
+    } else {
+        (network.pooling, network.steps) = read_head(model, task, &recipe, &config, &transformer, &mut tokenizer)?;
+    }
+
+    // The pipelines of transformers, which classifiers follow, use no template.
+    let chat = chat.filter(|_| matches!(task, Task::Embed | Task::Rerank));
+    let pools_prompt = chat.is_some() || !recipe.skips_prompt_in_pooling;
+    if let Some(chat) = chat {
+        chat.check(task == Task::Rerank)?;
+        tokenizer.use_chat(chat);
+    }
 
     limits::check_tables(model, &network.embeddings, &tokenizer, task)?;
     let special_tokens = tokenizer.special_tokens(task == Task::Rerank);
-    let folders_limit = recipe.max_tokens.or(tokenizer.model_max_length());
-    let max_tokens = limits::max_tokens(model, &network.embeddings, special_tokens, options.max_tokens, folders_limit)?;
+    let (positions, folders_limit) =
+        limits::positions_and_folders_limit(&network.embeddings, &config.design.positions, &recipe, &tokenizer);
+    let max_tokens = limits::max_tokens(model, positions, special_tokens, options.max_tokens, folders_limit)?;
 
     let mut dimensions = None;
     if task == Task::Embed {
@@ -83,13 +121,17 @@ pub(super) fn describe(files: &Files, options: &EncoderOptions) -> Result<Descri
     let (labels, scoring) = labels_and_scoring(task, &recipe, &config, network.output_width())?;
     Ok(Description {
         task,
-        is_published_in_bfloat16: network.layers[0].up.weight.float_type() == FloatType::Bfloat16,
+        bfloat16: match network.layers[0].up.weight.float_type() {
+            _ if config.design.needs_bfloat16 => Bfloat16::Needed,
+            FloatType::Bfloat16 => Bfloat16::Published,
+            _ => Bfloat16::Foreign,
+        },
         network,
         tokenizer,
         max_tokens,
         prompts: recipe.prompts,
         default_prompt: recipe.default_prompt,
-        pools_prompt: !recipe.skips_prompt_in_pooling,
+        pools_prompt,
         labels,
         scoring,
         dimensions,
@@ -119,41 +161,70 @@ fn read_recipe(files: &Files, options: &EncoderOptions) -> Result<Recipe> {
     }
 }
 
-fn read_network(
-    files: &Files,
-    options: &EncoderOptions,
+/// The chat template, if sentence-transformers would use it: where the modules say so, or for a decoder that has none.
+fn read_chat(files: &Files, recipe: &Recipe, config: &Config, settings: &TokenizerSettings) -> Result<Option<Chat>> {
+    let is_plain_decoder = recipe.saved_as == SavedAs::Transformers && config.family.is_decoder();
+    if !recipe.uses_chat_template && !is_plain_decoder {
+        return Ok(None);
+    }
+    let chat = Chat::read(files, settings)?;
+    if chat.is_none() && recipe.uses_chat_template {
+        bail!(NotFound, "{} has no chat_template.jinja, which its `modality_config` needs", files.name());
+    }
+    Ok(chat)
+}
+
+fn pooling(options: &EncoderOptions, recipe: &Recipe, config: &Config) -> Vec<Pooling> {
+    let sees_both_ways = config.settings.values.get("is_causal") == Some(&false.into());
+    match options.pooling {
+        Some(pooling) => vec![pooling],
+        None if !recipe.pooling.is_empty() => recipe.pooling.clone(),
+        None if config.is_language_model() && !sees_both_ways => vec![Pooling::LastToken],
+        None => vec![Pooling::Mean],
+    }
+}
+
+/// The pooling and the steps of a model whose own head gives its scores.
+fn read_head(
+    model: &str,
+    task: Task,
     recipe: &Recipe,
     config: &Config,
-    stated_task: Option<Task>,
-) -> Result<(Task, Network)> {
-    let model = files.name();
-    let transformer = Transformer::open(files, &recipe.subfolder, config)?;
-    let mut network = transformer.network()?;
-    let task = match stated_task {
-        Some(task) => task,
-        None => task::task_of_head(config, transformer.head_outputs()?)?,
-    };
-    task::check_options(options, task, model)?;
-
-    if task == Task::Embed || !recipe.pooling.is_empty() {
-        network.pooling = match options.pooling {
-            Some(pooling) => vec![pooling],
-            None if recipe.pooling.is_empty() => vec![Pooling::Mean],
-            None => recipe.pooling.clone(),
+    transformer: &Transformer,
+    tokenizer: &mut Tokenizer,
+) -> Result<(Vec<Pooling>, Vec<Step>)> {
+    if task == Task::Rerank && (recipe.logit_score.is_some() || config.is_language_model()) {
+        let score = match (recipe.logit_score, tokenizer.id_of("yes"), tokenizer.id_of("no")) {
+            (Some(score), ..) => score,
+            (None, Some(yes), Some(no)) => LogitScore { true_id: yes, false_id: Some(no) },
+            _ => {
+                bail!(InvalidArgument, "{model} cannot rerank: its tokenizer lacks `yes` or `no`, which give the score")
+            }
         };
-        steps::add_modules(&mut network, files, recipe)?;
-    } else if transformer.head_outputs()?.is_none() {
+        return Ok((vec![Pooling::LastToken], vec![transformer.logit_score(score)?]));
+    }
+    if transformer.head_outputs()?.is_none() {
         bail!(
             InvalidArgument,
             "the weights of {model} have no classifier to give scores: its `task` can only be \"embed\""
         );
-    } else if task == Task::ClassifyTokens {
-        network.steps = transformer.token_head()?;
-    } else {
-        network.pooling = vec![Pooling::Cls];
-        network.steps = transformer.text_head()?;
     }
-    Ok((task, network))
+    if task == Task::ClassifyTokens {
+        return Ok((Vec::new(), transformer.token_head()?));
+    }
+
+    let (pooling, steps) = transformer.text_head()?;
+    // A decoder's head reads the last token that is not padding. Under a causal mask, those after it play no part.
+    if pooling == Pooling::LastToken
+        && let Some(padding_id) = config.settings.get("pad_token_id")?
+    {
+        if config.design.window != Window::CAUSAL {
+            let path = &config.settings.path;
+            return Err(unsupported(format_args!("{path} describes a decoder's classifier with no causal mask")));
+        }
+        tokenizer.drop_at_end(padding_id);
+    }
+    Ok((vec![pooling], steps))
 }
 
 fn labels_and_scoring(task: Task, recipe: &Recipe, config: &Config, outputs: usize) -> Result<(Vec<String>, Scoring)> {

@@ -54,6 +54,21 @@ pub(crate) enum Module {
     Normalize,
 }
 
+/// A reranker's score is a language model's logit for one next token, less that for another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LogitScore {
+    pub(crate) true_id: u32,
+    pub(crate) false_id: Option<u32>,
+}
+
+/// What the Transformer module passes on.
+#[derive(Clone, Copy)]
+enum TransformerOutput {
+    Rows,
+    Scores,
+    NextTokenLogits,
+}
+
 /// The default is that of a plain transformers model, which has nothing round it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Recipe {
@@ -65,6 +80,8 @@ pub(crate) struct Recipe {
     /// Replaces the tokenizer's limit.
     pub(crate) max_tokens: Option<usize>,
     pub(crate) lower_case: bool,
+    /// Whether texts become messages, which the chat template lays out.
+    pub(crate) uses_chat_template: bool,
     /// These replace settings of tokenizer_config.json.
     pub(crate) tokenizer_arguments: Map<String, Value>,
     /// These replace settings of config.json.
@@ -73,6 +90,7 @@ pub(crate) struct Recipe {
     pub(crate) pooling: Vec<Pooling>,
     pub(crate) skips_prompt_in_pooling: bool,
     pub(crate) modules: Vec<Module>,
+    pub(crate) logit_score: Option<LogitScore>,
     pub(crate) prompts: BTreeMap<String, String>,
     /// The text of the default prompt, which is not empty.
     pub(crate) default_prompt: Option<String>,
@@ -150,7 +168,15 @@ impl Recipe {
             let folder = file_in(files, &entry.path, "")?;
             let gives_scores = self.saved_as == SavedAs::CrossEncoder && place + 1 == entries.len();
             match (place, entry.kind()) {
-                (0, Some("Transformer")) => self.read_transformer(files, folder, gives_scores)?,
+                (0, Some("Transformer")) => {
+                    let output = match entries.get(1) {
+                        Some(next) if next.kind() == Some("LogitScore") => TransformerOutput::NextTokenLogits,
+                        _ if gives_scores => TransformerOutput::Scores,
+                        _ => TransformerOutput::Rows,
+                    };
+                    self.read_transformer(files, folder, output)?;
+                }
+                (1, Some("LogitScore")) if gives_scores => self.logit_score = Some(read_logit_score(files, &folder)?),
                 (1, Some("Pooling")) => self.read_pooling(files, &folder)?,
                 (2.., Some("Dense")) => self.modules.push(read_dense(files, folder, gives_scores)?),
                 (2.., Some("LayerNorm")) => self.modules.push(Module::LayerNorm { folder }),
@@ -168,25 +194,31 @@ impl Recipe {
         Ok(())
     }
 
-    fn read_transformer(&mut self, files: &Files, folder: String, gives_scores: bool) -> Result<()> {
+    fn read_transformer(&mut self, files: &Files, folder: String, output: TransformerOutput) -> Result<()> {
         self.subfolder = folder;
         for name in TRANSFORMER_FILES {
             let settings = Settings::read(files, &self.subfolder, &format!("sentence_{name}_config.json"))?;
             if !settings.values.is_empty() {
-                return self.follow_transformer(&settings, gives_scores);
+                return self.follow_transformer(&settings, output);
             }
         }
         Ok(())
     }
 
-    fn follow_transformer(&mut self, settings: &Settings, gives_scores: bool) -> Result<()> {
-        let (task, output, feature) = if gives_scores {
-            ("sequence-classification", "logits", "scores")
-        } else {
-            ("feature-extraction", "last_hidden_state", "token_embeddings")
+    fn follow_transformer(&mut self, settings: &Settings, output: TransformerOutput) -> Result<()> {
+        let (task, output, feature) = match output {
+            TransformerOutput::Rows => ("feature-extraction", "last_hidden_state", "token_embeddings"),
+            TransformerOutput::Scores => ("sequence-classification", "logits", "scores"),
+            TransformerOutput::NextTokenLogits => ("text-generation", "logits", "causal_logits"),
         };
         settings.expect("transformer_task", task)?;
-        settings.expect("modality_config", json!({"text": {"method": "forward", "method_output_name": output}}))?;
+        let text = json!({"method": "forward", "method_output_name": output});
+        let message = json!({"method": "forward", "method_output_name": output, "format": "flat"});
+        self.uses_chat_template =
+            settings.values.get("modality_config") == Some(&json!({"text": text, "message": message}));
+        if !self.uses_chat_template {
+            settings.expect("modality_config", json!({"text": text}))?;
+        }
         settings.expect("module_output_name", feature)?;
         settings.allow_only(&[
             "transformer_task",
@@ -247,6 +279,13 @@ impl Recipe {
         }
         Ok(())
     }
+}
+
+fn read_logit_score(files: &Files, folder: &str) -> Result<LogitScore> {
+    let settings = Settings::read_required(files, folder, "config.json")?;
+    settings.expect("module_input_name", "causal_logits")?;
+    settings.allow_only(&["true_token_id", "false_token_id", "module_input_name"])?;
+    Ok(LogitScore { true_id: settings.require("true_token_id")?, false_id: settings.get("false_token_id")? })
 }
 
 fn read_dense(files: &Files, folder: String, gives_scores: bool) -> Result<Module> {

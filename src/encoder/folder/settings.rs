@@ -4,7 +4,7 @@ use crate::encoder::hub::Files;
 use crate::error::{CudaError, Result, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use std::fmt::Display;
+use std::{fmt::Display, num::NonZeroUsize};
 
 /// The part of `unsupported`'s advice which is left out for a user of `cushare.transformers`.
 pub(super) const TRY_PYTHON: &str = "`cushare.transformers` in Python, or else ";
@@ -57,6 +57,15 @@ impl Settings {
 
     pub(super) fn require<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         self.get(name)?.ok_or_else(|| self.invalid(name, "it is missing"))
+    }
+
+    /// A count, which cannot be 0.
+    pub(super) fn size(&self, name: &str, default: usize) -> Result<usize> {
+        Ok(self.get(name)?.map_or(default, NonZeroUsize::get))
+    }
+
+    pub(super) fn is_null(&self, name: &str) -> bool {
+        self.values.get(name) == Some(&Value::Null)
     }
 
     /// The settings that are nested under a name.

@@ -1,5 +1,6 @@
 //! The pooling and the later steps of a model whose modules, and not a head, make its answers.
 
+use super::design::NormKind;
 use super::recipe::{Module, Recipe};
 use super::weights::Weights;
 use crate::encoder::hub::Files;
@@ -15,9 +16,12 @@ pub(super) fn add_modules(network: &mut Network, files: &Files, recipe: &Recipe)
         let width = network.output_width();
         let step = match module {
             Module::Normalize => Step::Normalize,
-            Module::LayerNorm { folder } => {
-                Step::Norm(Weights::open(files, folder)?.norm("norm", width, MODULE_EPSILON)?)
-            }
+            Module::LayerNorm { folder } => Step::Norm(Weights::open(files, folder)?.norm(
+                "norm",
+                width,
+                MODULE_EPSILON,
+                NormKind::Layer { has_bias: true },
+            )?),
             &Module::Dense { ref folder, inputs, outputs, has_bias, activation } => {
                 if inputs != width {
                     let model = files.name();
@@ -27,13 +31,7 @@ pub(super) fn add_modules(network: &mut Network, files: &Files, recipe: &Recipe)
                          give {width}"
                     );
                 }
-                let weights = Weights::open(files, folder)?;
-                let linear = if has_bias {
-                    weights.linear("linear", inputs, outputs)?
-                } else {
-                    Linear { weight: weights.matrix("linear", outputs, inputs)?, bias: None }
-                };
-                Step::Dense(linear, activation)
+                Step::Dense(Weights::open(files, folder)?.linear("linear", inputs, outputs, has_bias)?, activation)
             }
         };
         network.steps.push(step);

@@ -4,6 +4,7 @@ use super::config::Config;
 use super::recipe::{Recipe, SavedAs};
 use super::scoring::Scoring;
 use crate::encoder::options::{EncoderOptions, Task};
+use crate::encoder::text::Chat;
 use crate::error::{Result, bail};
 
 /// The endings of the names of classes that have no head, or only one that served for training.
@@ -12,7 +13,12 @@ const BARE_CLASSES: [&str; 3] = ["Model", "ForMaskedLM", "ForPreTraining"];
 const CHOICES: &str = r#""embed", "rerank", "classify" or "classify_tokens""#;
 
 /// The task, if the user or the folder's settings tell it. If not, the weights must.
-pub(super) fn stated_task(options: &EncoderOptions, recipe: &Recipe, config: &Config) -> Result<Option<Task>> {
+pub(super) fn stated_task(
+    options: &EncoderOptions,
+    recipe: &Recipe,
+    config: &Config,
+    chat: Option<&Chat>,
+) -> Result<Option<Task>> {
     if options.task.is_some() {
         return Ok(options.task);
     }
@@ -22,6 +28,9 @@ pub(super) fn stated_task(options: &EncoderOptions, recipe: &Recipe, config: &Co
         SavedAs::Transformers => {}
     }
     let Some(class) = config.architectures.first() else { return Ok(None) };
+    if config.is_language_model() {
+        return Ok(Some(if chat.is_some_and(Chat::takes_pairs) { Task::Rerank } else { Task::Embed }));
+    }
     if class.ends_with("ForTokenClassification") {
         return Ok(Some(Task::ClassifyTokens));
     }

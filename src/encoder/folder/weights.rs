@@ -1,5 +1,6 @@
 //! Finds a folder's tensors by name, and checks their shapes. Only the files' headers are read here.
 
+use super::design::NormKind;
 use super::settings::{Settings, file_in, unsupported};
 use crate::encoder::hub::Files;
 use crate::encoder::network::{Linear, Norm};
@@ -177,16 +178,25 @@ impl Weights {
         self.matrix(module, self.rows(module)?, width)
     }
 
-    pub(super) fn linear(&self, module: &str, inputs: usize, outputs: usize) -> Result<Linear> {
+    pub(super) fn linear(&self, module: &str, inputs: usize, outputs: usize, has_bias: bool) -> Result<Linear> {
         let weight = self.matrix(module, outputs, inputs)?;
-        Ok(Linear { weight, bias: Some(self.tensor(&format!("{module}.bias"), &[outputs])?) })
+        let bias = if has_bias { Some(self.tensor(&format!("{module}.bias"), &[outputs])?) } else { None };
+        Ok(Linear { weight, bias })
     }
 
-    pub(super) fn norm(&self, module: &str, width: usize, epsilon: f32) -> Result<Norm> {
+    pub(super) fn norm(&self, module: &str, width: usize, epsilon: f32, kind: NormKind) -> Result<Norm> {
         // Checkpoints that came from TensorFlow have its names.
         let (weight, bias) = if self.has(&format!("{module}.gamma")) { ("gamma", "beta") } else { ("weight", "bias") };
         let weight = self.tensor(&format!("{module}.{weight}"), &[width])?;
-        Ok(Norm { weight, bias: self.tensor(&format!("{module}.{bias}"), &[width])?, epsilon })
+        let mut norm = Norm { weight, bias: None, epsilon, subtracts_mean: matches!(kind, NormKind::Layer { .. }) };
+        match kind {
+            NormKind::Layer { has_bias: true } => norm.bias = Some(self.tensor(&format!("{module}.{bias}"), &[width])?),
+            NormKind::RmsPlusOne => {
+                norm.weight = Tensor::of(&[width], norm.weight.read()?.iter().map(|value| 1.0 + value).collect());
+            }
+            NormKind::Layer { has_bias: false } | NormKind::Rms => {}
+        }
+        Ok(norm)
     }
 }
 

@@ -151,3 +151,85 @@ pub(super) struct Norm {
     pub(super) width: i32,
     pub(super) epsilon: f32,
 }
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct LookUp {
+    pub(super) embed: Embed,
+    pub(super) output: usize,
+    pub(super) word_scale: f32,
+    pub(super) padding: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct NormTerms {
+    pub(super) weight: usize,
+    pub(super) bias: usize,
+    pub(super) epsilon: f32,
+    pub(super) subtracts_mean: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct AddAndNorm {
+    pub(super) counts: usize,
+    pub(super) x: usize,
+    pub(super) residual: usize,
+    pub(super) output_norm: NormTerms,
+    pub(super) sum_norm: NormTerms,
+    pub(super) next_norm: NormTerms,
+    pub(super) width: i32,
+    pub(super) adds: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ListAngles {
+    pub(super) counts: usize,
+    pub(super) tiles: usize,
+    pub(super) frequencies: usize,
+    pub(super) angles: usize,
+    pub(super) pairs: i32,
+    pub(super) tile_queries: i32,
+    pub(super) magnitude: f32,
+    pub(super) stretch_factor: f32,
+    pub(super) trained_length: i32,
+    pub(super) padding: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RotateHeads {
+    pub(super) counts: usize,
+    pub(super) rows: usize,
+    pub(super) angles: usize,
+    pub(super) query_weight: usize,
+    pub(super) key_weight: usize,
+    pub(super) epsilon: f32,
+    pub(super) heads: i32,
+    pub(super) key_heads: i32,
+    pub(super) pairs: i32,
+    pub(super) lanes: i32,
+    pub(super) padding: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct MaskedAttention {
+    pub(super) attention: Attention,
+    pub(super) key_heads: i32,
+    pub(super) before: i32,
+    pub(super) after: i32,
+    pub(super) padding: i32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ApplyGate {
+    pub(super) counts: usize,
+    pub(super) values: usize,
+    pub(super) gates: usize,
+    pub(super) width: i32,
+    pub(super) padding: i32,
+}

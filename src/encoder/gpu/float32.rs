@@ -1,15 +1,15 @@
-//! The network in float32, on plain kernels that any GPU runs. It is also what the steps after the pooling are made of.
+//! Plain kernels in float32, which any GPU runs. They serve the general layer, and the steps after the pooling.
 
-use super::arguments::{self, Pool, ROW_COUNT};
+use super::arguments::{self, ApplyGate, MaskedAttention, ROW_COUNT};
 use super::kernels::Launch;
 use super::memory::{Uploader, bytes_of};
-use super::pack::{Program, Tables};
-use crate::encoder::network::{Activation, Layer, Linear, Network, Norm};
+use super::pack::Program;
+use crate::encoder::network::{Activation, Layer, Linear, Norm};
 use crate::error::Result;
 
 /// The widest head that the attention kernel takes.
 pub(super) const WIDEST_HEAD: usize = 256;
-const TILE_QUERIES: usize = 8;
+pub(super) const TILE_QUERIES: usize = 8;
 
 /// The rows that a kernel works on.
 #[derive(Clone, Copy)]
@@ -17,6 +17,12 @@ pub(super) struct Rows {
     /// Where their real count is on the device.
     pub(super) count: usize,
     pub(super) most: usize,
+}
+
+impl Rows {
+    pub(super) fn of_tokens(program: &Program) -> Self {
+        Self { count: program.scratch.counts + ROW_COUNT, most: program.pack.rows }
+    }
 }
 
 pub(super) struct Dense(arguments::Dense);
@@ -38,12 +44,8 @@ impl Dense {
     }
 
     pub(super) fn launch(&self, rows: Rows, input: usize, output: usize) -> Launch {
-        self.launch_with_residual(rows, input, 0, output)
-    }
-
-    fn launch_with_residual(&self, rows: Rows, input: usize, residual: usize, output: usize) -> Launch {
         let grid = [rows.most.div_ceil(64), (self.0.outputs as usize).div_ceil(64)];
-        Launch::new("dense", grid, 256, arguments::Dense { rows: rows.count, input, residual, output, ..self.0 })
+        Launch::new("dense", grid, 256, arguments::Dense { rows: rows.count, input, output, ..self.0 })
     }
 }
 
@@ -51,7 +53,7 @@ pub(super) struct RowNorm(arguments::Norm);
 
 impl RowNorm {
     pub(super) fn upload(uploader: &mut Uploader, norm: &Norm) -> Result<Self> {
-        let [weight, bias] = uploader.upload([bytes_of(&norm.weight.read()?), bytes_of(&norm.bias.read()?)])?;
+        let [weight, bias] = uploader.upload([bytes_of(&norm.weight.read()?), bytes_of(&norm.read_bias()?)])?;
         let width = norm.weight.shape()[0] as i32;
         Ok(Self(arguments::Norm { weight, bias, width, epsilon: norm.epsilon, ..Default::default() }))
     }
@@ -70,69 +72,42 @@ impl RowNorm {
     }
 }
 
-struct Float32Layer {
-    attention_input: Dense,
-    attention_output: Dense,
-    attention_norm: RowNorm,
+pub(super) struct Float32Products {
+    pub(super) attention_input: Dense,
+    pub(super) attention_output: Dense,
+    gate: Option<Dense>,
     up: Dense,
     down: Dense,
-    output_norm: RowNorm,
 }
 
-impl Float32Layer {
-    fn upload(uploader: &mut Uploader, layer: &Layer, activation: Activation) -> Result<Self> {
+impl Float32Products {
+    pub(super) fn upload(uploader: &mut Uploader, layer: &Layer, activation: Activation) -> Result<Self> {
+        let up_activation = if layer.gate.is_some() { Activation::Identity } else { activation };
         Ok(Self {
             attention_input: Dense::upload(uploader, &[&layer.query, &layer.key, &layer.value], Activation::Identity)?,
             attention_output: Dense::upload(uploader, &[&layer.attention_output], Activation::Identity)?,
-            attention_norm: RowNorm::upload(uploader, &layer.attention_norm)?,
-            up: Dense::upload(uploader, &[&layer.up], activation)?,
+            gate: layer.gate.as_ref().map(|gate| Dense::upload(uploader, &[gate], activation)).transpose()?,
+            up: Dense::upload(uploader, &[&layer.up], up_activation)?,
             down: Dense::upload(uploader, &[&layer.down], Activation::Identity)?,
-            output_norm: RowNorm::upload(uploader, &layer.output_norm)?,
         })
     }
+
+    /// From the scratch's `x` back to it.
+    pub(super) fn feed_forward(&self, program: &mut Program) {
+        let (scratch, rows) = (program.scratch, Rows::of_tokens(program));
+        program.launches.push(self.up.launch(rows, scratch.x, scratch.wide));
+        if let Some(gate) = &self.gate {
+            let width = gate.0.outputs;
+            let gates = scratch.wide + scratch.rows * width as usize * size_of::<f32>();
+            let argument = ApplyGate { counts: scratch.counts, values: scratch.wide, gates, width, padding: 0 };
+            program.launches.push(gate.launch(rows, scratch.x, gates));
+            program.launches.push(Launch::new("apply_gate", [rows.most, 1], 256, argument));
+        }
+        program.launches.push(self.down.launch(rows, scratch.wide, scratch.x));
+    }
 }
 
-pub(super) struct Float32Layers {
-    projection: Option<Dense>,
-    layers: Vec<Float32Layer>,
-    /// A norm's weight and bias that change nothing, for the pooling.
-    no_norm: [usize; 2],
-}
-
-impl Float32Layers {
-    pub(super) fn upload(uploader: &mut Uploader, network: &Network) -> Result<Self> {
-        let mut projection = None;
-        if let Some(linear) = &network.embeddings.projection {
-            projection = Some(Dense::upload(uploader, &[linear], Activation::Identity)?);
-        }
-        let layers = network.layers.iter().map(|layer| Float32Layer::upload(uploader, layer, network.activation));
-        let layers = layers.collect::<Result<_>>()?;
-        let no_norm = uploader.upload([bytes_of(&vec![1.0; network.width]), bytes_of(&vec![0.0; network.width])])?;
-        Ok(Self { projection, layers, no_norm })
-    }
-
-    /// Lists the launches up to the last layer's end, and says how the pooling is to read its rows.
-    pub(super) fn list(&self, program: &mut Program, tables: &Tables) -> Pool {
-        let scratch = program.scratch;
-        let rows = Rows { count: scratch.counts + ROW_COUNT, most: program.pack.rows };
-        let (x, wide) = (scratch.x, scratch.wide);
-        tables.embed(program, if self.projection.is_some() { wide } else { x }, TILE_QUERIES);
-        program.launches.extend(self.projection.iter().map(|projection| projection.launch(rows, wide, x)));
-
-        let attention = tables.attention(scratch);
-        let items = program.most_tiles(TILE_QUERIES) * attention.heads as usize;
-        let blocks = items.min(32 * program.kernels.multiprocessors);
-        for layer in &self.layers {
-            program.launches.extend([
-                layer.attention_input.launch(rows, x, wide),
-                Launch::new("attention", [blocks, 1], 32 * TILE_QUERIES, attention),
-                layer.attention_output.launch_with_residual(rows, scratch.attended, x, x),
-                layer.attention_norm.launch(rows, x, x),
-                layer.up.launch(rows, x, wide),
-                layer.down.launch_with_residual(rows, wide, x, x),
-                layer.output_norm.launch(rows, x, x),
-            ]);
-        }
-        Pool { input: x, norm_weight: self.no_norm[0], norm_bias: self.no_norm[1], ..Pool::default() }
-    }
+pub(super) fn attention(program: &Program, masked: MaskedAttention) -> Launch {
+    let items = program.most_tiles(TILE_QUERIES) * masked.attention.heads as usize;
+    Launch::new("attention", [items.min(32 * program.kernels.multiprocessors), 1], 32 * TILE_QUERIES, masked)
 }

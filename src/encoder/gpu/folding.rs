@@ -1,6 +1,6 @@
 //! A layer's weights in the form that the kernels in half precision take. See Note [Deferred norms] and Note [Fragments].
 
-use crate::encoder::network::{Layer, Linear, Norm};
+use crate::encoder::network::{Layer, Linear, Norm, Norms};
 use crate::encoder::options::Precision;
 use crate::error::Result;
 
@@ -12,8 +12,13 @@ pub(super) struct NormTerms {
 
 impl NormTerms {
     pub(super) fn read(norm: &Norm) -> Result<Self> {
-        Ok(Self { weight: norm.weight.read()?, bias: norm.bias.read()? })
+        Ok(Self { weight: norm.weight.read()?, bias: norm.read_bias()? })
     }
+}
+
+/// The only norm that a sublayer of BERT has.
+pub(super) fn sum_norm(norms: &Norms<Norm>) -> &Norm {
+    norms.sum.as_ref().expect("BERT's layers norm each sum")
 }
 
 /// Puts each 32 rows in the order of Note [Fragments]. Doing so twice undoes it.
@@ -28,6 +33,16 @@ fn interleave(values: &mut [f32], row_length: usize) {
             }
         }
     }
+}
+
+fn alternate_halves(values: &[f32], run: usize) -> Vec<f32> {
+    let (first, second) = values.split_at(values.len() / 2);
+    let mut mixed = Vec::with_capacity(values.len());
+    for (first, second) in first.chunks(run).zip(second.chunks(run)) {
+        mixed.extend_from_slice(first);
+        mixed.extend_from_slice(second);
+    }
+    mixed
 }
 
 /// The sum of `left * right`, eight at a time so that it is vectorised. The lengths are multiples of 8.
@@ -51,6 +66,21 @@ impl Matrix {
     fn read(linears: &[&Linear]) -> Result<Self> {
         let (weight, bias) = Linear::read_joined(linears)?;
         Ok(Self { weight, bias, inputs: linears[0].inputs() })
+    }
+
+    /// The queries, keys and values. The values are stored as attention.cuh reads them.
+    fn of_attention(layer: &Layer) -> Result<Self> {
+        let mut matrix = Self::read(&[&layer.query, &layer.key, &layer.value])?;
+        let first_value = layer.query.outputs() + layer.key.outputs();
+        interleave(&mut matrix.weight[first_value * matrix.inputs..], matrix.inputs);
+        interleave(&mut matrix.bias[first_value..], 1);
+        Ok(matrix)
+    }
+
+    /// Four rows of each in turn, as a product with the gated ending takes them.
+    fn of_gate(gate: &Linear, up: &Linear) -> Result<Self> {
+        let Self { weight, bias, inputs } = Self::read(&[gate, up])?;
+        Ok(Self { weight: alternate_halves(&weight, 4 * inputs), bias: alternate_halves(&bias, 4), inputs })
     }
 
     /// Makes it take rows that have only been divided by their deviation. A row of weights that sums to 0 ignores the mean.
@@ -95,6 +125,20 @@ pub(super) fn fold_projection(linear: &Linear, norm: &Norm, precision: Precision
     Ok(Matrix::read(&[linear])?.absorb(Some(&NormTerms::read(norm)?)).fold(precision))
 }
 
+/// The four products of the general layer, in their order. Its norms are a kernel of their own.
+pub(super) fn fold_general_layer(layer: &Layer, precision: Precision) -> Result<[Folded; 4]> {
+    let up = match &layer.gate {
+        Some(gate) => Matrix::of_gate(gate, &layer.up)?,
+        None => Matrix::read(&[&layer.up])?,
+    };
+    Ok([
+        Matrix::of_attention(layer)?.fold(precision),
+        Matrix::read(&[&layer.attention_output])?.fold(precision),
+        up.fold(precision),
+        Matrix::read(&[&layer.down])?.fold(precision),
+    ])
+}
+
 pub(super) struct FoldedLayer {
     pub(super) attention_input: Folded,
     pub(super) attention_output: Folded,
@@ -113,14 +157,9 @@ impl FoldedLayer {
         is_fused: bool,
     ) -> Result<Self> {
         let earlier_norm = earlier_norm.map(NormTerms::read).transpose()?;
-        let attention_norm = NormTerms::read(&layer.attention_norm)?;
+        let attention_norm = NormTerms::read(sum_norm(&layer.attention_norms))?;
 
-        let mut attention_input =
-            Matrix::read(&[&layer.query, &layer.key, &layer.value])?.absorb(earlier_norm.as_ref());
-        let first_value = layer.query.outputs() + layer.key.outputs();
-        interleave(&mut attention_input.weight[first_value * attention_input.inputs..], attention_input.inputs);
-        interleave(&mut attention_input.bias[first_value..], 1);
-
+        let attention_input = Matrix::of_attention(layer)?.absorb(earlier_norm.as_ref());
         let up = Matrix::read(&[&layer.up])?.absorb(Some(&attention_norm));
         Ok(Self {
             attention_input: attention_input.fold(precision),

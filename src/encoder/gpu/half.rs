@@ -1,14 +1,14 @@
-//! The network in half precision, on tensor cores.
+//! Products in half precision, on tensor cores, and BERT's layers on them with Note [Deferred norms].
 
 use super::arguments::{DeferredNorm, FusedLayer, Pool, Product};
-use super::folding::{self, Folded, FoldedLayer, NormTerms};
+use super::folding::{self, Folded, FoldedLayer, NormTerms, sum_norm};
 use super::kernels::{Generation, Launch};
 use super::memory::{Uploader, bytes_of};
 use super::pack::{Program, Tables};
 use super::tiling::{self, Ending, Tiling};
 use crate::base::threads;
 use crate::driver::hopper::TensorMap;
-use crate::encoder::network::{Activation, Linear, Network};
+use crate::encoder::network::{Activation, Layer, Linear, Network};
 use crate::encoder::options::Precision;
 use crate::error::Result;
 
@@ -33,12 +33,16 @@ fn curve(activation: Activation) -> Option<[f32; 3]> {
 
 /// Why the kernels in half precision cannot run this network, if they cannot.
 pub(in crate::encoder) fn obstacle(network: &Network) -> Option<String> {
-    let widths = [network.width, network.layers[0].up.outputs(), network.embeddings.words.shape()[1]];
+    let Layer { query, key, up, .. } = &network.layers[0];
+    let attention_input = query.outputs() + 2 * key.outputs();
+    let widths = [network.width, up.outputs(), network.embeddings.words.shape()[1], query.outputs(), attention_input];
     if let Some(width) = widths.iter().find(|width| !width.is_multiple_of(64)) {
         return Some(format!("its width of {width} is no multiple of 64"));
     }
-    if ![32, 64].contains(&network.head_width()) {
-        return Some(format!("its heads are {} wide, and not 32 or 64", network.head_width()));
+    let (head_widths, in_words): (&[usize], _) =
+        if network.has_bert_layers() { (&[32, 64], "32 or 64") } else { (&[32, 64, 128, 256], "32, 64, 128 or 256") };
+    if !head_widths.contains(&network.head_width()) {
+        return Some(format!("its heads are {} wide, and not {in_words}", network.head_width()));
     }
     if curve(network.activation).is_none() {
         return Some(format!("its activation is {:?}", network.activation));
@@ -61,8 +65,31 @@ fn parts_of(folded: &Folded) -> [&[u8]; 3] {
     [&folded.weight, bytes_of(&folded.bias), bytes_of(&folded.residual_weight)]
 }
 
+/// The four products of each general layer, in their order. The network must have no `obstacle`.
+pub(super) fn upload_general_products(
+    uploader: &mut Uploader,
+    network: &Network,
+    precision: Precision,
+) -> Result<Vec<[Product; 4]>> {
+    let activation = curve(network.activation).expect("the network has no obstacle");
+    let mut products = Vec::new();
+    for layers in network.layers.chunks(LAYERS_AT_ONCE) {
+        let all_folded = threads::map(layers, |layer| folding::fold_general_layer(layer, precision))?;
+        for (layer, folded) in layers.iter().zip(all_folded) {
+            let parts = folded.each_ref().map(parts_of);
+            let addresses: [usize; 12] = uploader.upload(std::array::from_fn(|index| parts[index / 3][index % 3]))?;
+            let linears = [&layer.query, &layer.attention_output, &layer.up, &layer.down];
+            products.push(std::array::from_fn(|index| Product {
+                activation,
+                ..product_of(linears[index], folded[index].bias.len(), addresses.as_chunks().0[index])
+            }));
+        }
+    }
+    Ok(products)
+}
+
 /// Each product has its weights and sizes, and lacks what depends on the lane.
-struct HalfLayer {
+struct BertLayer {
     attention_input: Product,
     attention_output: Product,
     attention_epsilon: f32,
@@ -72,15 +99,15 @@ struct HalfLayer {
     output_epsilon: f32,
 }
 
-pub(super) struct HalfLayers {
+pub(super) struct BertLayers {
     projection: Option<Product>,
-    layers: Vec<HalfLayer>,
+    layers: Vec<BertLayer>,
     last_norm: [usize; 2],
     can_fuse: bool,
 }
 
-impl HalfLayers {
-    /// The network must have no `obstacle`.
+impl BertLayers {
+    /// The network must have BERT's layers, and no `obstacle`.
     pub(super) fn upload(
         uploader: &mut Uploader,
         network: &Network,
@@ -92,13 +119,13 @@ impl HalfLayers {
             && network.width == FUSED_WIDTH
             && network.layers[0].up.outputs() <= FUSED_WIDEST_INNER;
         let mut projection = None;
-        let mut norms = vec![Some(&embeddings.norm)];
-        if let Some(linear) = &embeddings.projection {
-            let folded = folding::fold_projection(linear, &embeddings.norm, precision)?;
+        let mut norms = vec![embeddings.norm.as_ref()];
+        if let (Some(linear), Some(norm)) = (&embeddings.projection, &embeddings.norm) {
+            let folded = folding::fold_projection(linear, norm, precision)?;
             projection = Some(product_of(linear, linear.outputs(), uploader.upload(parts_of(&folded))?));
             norms[0] = None;
         }
-        norms.extend(network.layers.iter().map(|layer| Some(&layer.output_norm)));
+        norms.extend(network.layers.iter().map(|layer| Some(sum_norm(&layer.feed_forward_norms))));
 
         let mut layers = Vec::new();
         for (some_layers, their_norms) in network.layers.chunks(LAYERS_AT_ONCE).zip(norms.chunks(LAYERS_AT_ONCE)) {
@@ -112,18 +139,18 @@ impl HalfLayers {
                 let addresses = uploader.upload(parts)?;
                 let of_products = addresses[1..].as_chunks().0;
                 let activation = curve(network.activation).expect("the network has no obstacle");
-                layers.push(HalfLayer {
+                layers.push(BertLayer {
                     attention_input: product_of(&layer.query, 3 * network.width, of_products[0]),
                     attention_output: product_of(&layer.attention_output, network.width, of_products[1]),
-                    attention_epsilon: layer.attention_norm.epsilon,
+                    attention_epsilon: sum_norm(&layer.attention_norms).epsilon,
                     up: Product { activation, ..product_of(&layer.up, layer.up.outputs(), of_products[2]) },
                     plain_up: addresses[0],
                     down: product_of(&layer.down, network.width, of_products[3]),
-                    output_epsilon: layer.output_norm.epsilon,
+                    output_epsilon: sum_norm(&layer.feed_forward_norms).epsilon,
                 });
             }
         }
-        let last = NormTerms::read(&network.layers[network.layers.len() - 1].output_norm)?;
+        let last = NormTerms::read(sum_norm(&network.layers[network.layers.len() - 1].feed_forward_norms))?;
         let last_norm = uploader.upload([bytes_of(&last.weight), bytes_of(&last.bias)])?;
         Ok(Self { projection, layers, last_norm, can_fuse })
     }
@@ -159,7 +186,7 @@ impl HalfLayers {
     }
 }
 
-fn multiply(program: &mut Program, ending: Ending, product: Product) -> Result<Tiling> {
+pub(super) fn multiply(program: &mut Program, ending: Ending, product: Product) -> Result<Tiling> {
     let tiling = Tiling::choose(program, product.inputs as usize, product.outputs as usize);
     let launch = tiling.launch(program, ending, Product { counts: program.scratch.counts, ..product })?;
     program.launches.push(launch);
@@ -173,7 +200,7 @@ fn add_to_residual(program: &mut Program, product: Product, epsilon: f32) -> Res
     Ok(DeferredNorm { sums: product.new_sums, parts, inverse_width: 1.0 / product.outputs as f32, epsilon, padding: 0 })
 }
 
-impl HalfLayer {
+impl BertLayer {
     fn fused(&self, program: &Program, next: Option<&Self>) -> Result<Launch> {
         let scratch = program.scratch;
         let map = |weight, like: &Product, box_rows| {

@@ -1,6 +1,6 @@
 //! The pooling and the steps after it, in float32. The last of them writes to the host's memory.
 
-use super::arguments::{Pool, ROW_COUNT, TEXT_COUNT};
+use super::arguments::{Pool, TEXT_COUNT};
 use super::float32::{Dense, RowNorm, Rows};
 use super::kernels::Launch;
 use super::memory::Uploader;
@@ -62,7 +62,7 @@ impl Head {
         let mut rows = Rows { count: scratch.counts + TEXT_COUNT, most: pack.slots };
         if self.pooling.is_empty() {
             program.launches.push(Launch::new("keep_each_token", [pack.rows.div_ceil(16), across], 128, pool));
-            rows = Rows { count: scratch.counts + ROW_COUNT, most: pack.rows };
+            rows = Rows::of_tokens(program);
         }
         for (index, step) in self.steps.iter().enumerate() {
             let (input, output) = (input_of_step(index), input_of_step(index + 1));

@@ -1,7 +1,8 @@
 //! A network's memory on the device: its weights, and each lane's room for a pack.
 
 use super::arguments::{COUNTS_BYTES, TILE_BYTES};
-use crate::encoder::network::Network;
+use super::{PackLimits, defers_norms};
+use crate::encoder::network::{Layer, Network, Step};
 use crate::encoder::options::Precision;
 use crate::encoder::tensor::Tensor;
 use crate::error::Result;
@@ -12,6 +13,8 @@ use half::{bf16, f16};
 use std::sync::Arc;
 
 const ALIGNMENT: usize = 1024;
+/// A lane has room for a multiple of this many rows, which every tile's divide.
+const ROW_STEP: usize = 256;
 /// A table is converted in pieces of about this many values, since one can have hundreds of millions.
 const TABLE_PIECE: usize = 1 << 20;
 /// The fewest queries that any attention kernel has in a tile.
@@ -24,6 +27,10 @@ impl Precision {
 
     /// The bytes of `values` in this type.
     pub(super) fn store(self, values: &[f32]) -> Vec<u8> {
+        if values.is_empty() {
+            // An empty list of bytes is not aligned for a wider type.
+            return Vec::new();
+        }
         let mut bytes = vec![0; values.len() * self.bytes()];
         match self {
             Self::Float16 => bytemuck::cast_slice_mut::<_, f16>(&mut bytes).convert_from_f32_slice(values),
@@ -95,6 +102,10 @@ pub(super) struct Scratch {
     pub(super) attended: usize,
     /// Attention's input, and then the feed-forward's inner rows.
     pub(super) wide: usize,
+    /// The general layer's residual, in float32.
+    pub(super) residual: usize,
+    /// Each row's cosines and sines, for each of the network's rotations.
+    pub(super) angles: Vec<usize>,
     /// See Note [Deferred norms]. A product reads one of these while it writes the other.
     pub(super) sums: [usize; 2],
     /// The steps after the pooling go from one of these to the other.
@@ -105,24 +116,41 @@ pub(super) struct Scratch {
     pub(super) tiles: usize,
 }
 
+/// The bytes of a network's matrices on the device. Its norms and biases add a little.
+pub(super) fn weight_bytes(network: &Network, precision: Precision) -> usize {
+    let count = |tensor: &Tensor| tensor.shape().iter().product::<usize>();
+    let embeddings = &network.embeddings;
+    let mut values = count(&embeddings.words) + embeddings.positions.as_ref().map_or(0, count);
+    for Layer { query, key, value, attention_output, gate, up, down, .. } in &network.layers {
+        let linears = [query, key, value, attention_output, up, down].into_iter().chain(gate);
+        values += linears.map(|linear| count(&linear.weight)).sum::<usize>();
+    }
+    let in_step = |step: &Step| if let Step::Dense(linear, _) = step { count(&linear.weight) } else { 0 };
+    values * precision.bytes() + network.steps.iter().map(in_step).sum::<usize>() * size_of::<f32>()
+}
+
 impl Scratch {
-    pub(super) fn new(
-        stream: &StreamRef,
-        network: &Network,
-        precision: Precision,
-        rows: usize,
-        texts: usize,
-    ) -> Result<Self> {
-        let rows = rows.next_multiple_of(256);
-        let widest = (3 * network.width).max(network.layers[0].up.outputs()).max(network.embeddings.words.shape()[1]);
+    fn sizes(network: &Network, precision: Precision, limits: PackLimits) -> [usize; 13] {
+        let (rows, texts) = (limits.rows.next_multiple_of(ROW_STEP), limits.texts);
+        let Layer { query, key, gate, up, .. } = &network.layers[0];
+        // In float32, a gate's rows follow those that it multiplies.
+        let inner = if gate.is_some() && precision == Precision::Float32 { 2 * up.outputs() } else { up.outputs() };
+        let widest = (query.outputs() + 2 * key.outputs()).max(inner).max(network.embeddings.words.shape()[1]);
         let matrix = |width: usize| rows * width * precision.bytes();
-        let sums = rows * network.width.div_ceil(32) * size_of::<[f32; 2]>();
+        let floats = |width: usize| rows * width * size_of::<f32>();
+        let (residual, sums) = if defers_norms(network, precision) {
+            (0, floats(2 * network.width.div_ceil(32)))
+        } else {
+            (floats(network.width), 0)
+        };
         let head_rows = if network.pooling.is_empty() { rows } else { texts };
         let head = head_rows * network.widest_step() * size_of::<f32>();
-        let sizes = [
+        [
             matrix(network.width),
-            matrix(network.width),
+            matrix(query.outputs()),
             matrix(widest),
+            residual,
+            network.rotations.len() * floats(network.head_width()),
             sums,
             sums,
             head,
@@ -131,21 +159,31 @@ impl Scratch {
             (texts + 1) * size_of::<i32>(),
             COUNTS_BYTES,
             (rows / SMALLEST_TILE + texts) * TILE_BYTES,
-        ];
-        let (region, offsets) = allocate(stream, sizes)?;
+        ]
+    }
+
+    pub(super) fn bytes(network: &Network, precision: Precision, limits: PackLimits) -> usize {
+        Self::sizes(network, precision, limits).iter().sum()
+    }
+
+    pub(super) fn new(stream: &StreamRef, network: &Network, precision: Precision, limits: PackLimits) -> Result<Self> {
+        let rows = limits.rows.next_multiple_of(ROW_STEP);
+        let (region, offsets) = allocate(stream, Self::sizes(network, precision, limits))?;
         // Spare rows are read, though nothing comes of them.
         transfer::fill(stream, &region, &[0])?;
-        let [x, attended, wide, sums_0, sums_1, head_0, head_1, is_pooled, offsets, counts, tiles] =
+        let [x, attended, wide, residual, angles, sums_0, sums_1, head_0, head_1, is_pooled, offsets, counts, tiles] =
             offsets.map(|offset| region.device() + offset);
-        let (sums, head) = ([sums_0, sums_1], [head_0, head_1]);
+        let angles_bytes = rows * network.head_width() * size_of::<f32>();
         Ok(Self {
             memory: region.memory.clone(),
             rows,
             x,
             attended,
             wide,
-            sums,
-            head,
+            residual,
+            angles: (0..network.rotations.len()).map(|index| angles + index * angles_bytes).collect(),
+            sums: [sums_0, sums_1],
+            head: [head_0, head_1],
             is_pooled,
             offsets,
             counts,

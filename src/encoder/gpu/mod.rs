@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! pack             the list of a pack's launches, which begins with the embeddings
-//! half, float32    the layers, with the weights from `folding` and the kernels that `tiling` chooses
+//! half             BERT's layers in half precision, with the weights from `folding` and the kernels that `tiling` chooses
+//! general          any other layers, on the products of `half` or of `float32`
 //! head             the pooling, and the steps after it
 //! ```
 //!
@@ -12,6 +13,7 @@
 mod arguments;
 mod float32;
 mod folding;
+mod general;
 mod half;
 mod head;
 mod kernels;
@@ -28,12 +30,12 @@ use super::network::Network;
 use super::options::Precision;
 use crate::base::access::Access;
 use crate::context::Context;
-use crate::error::{Result, bail};
+use crate::error::{CudaError, Result, bail};
 use crate::memory::ordering::Uses;
 use crate::pipeline::Lane;
 use crate::stream::StreamRef;
-use float32::Float32Layers;
-use half::HalfLayers;
+use general::GeneralLayers;
+use half::BertLayers;
 use head::Head;
 use kernels::Kernels;
 use memory::{Scratch, Uploader};
@@ -48,8 +50,13 @@ pub(super) struct PackLimits {
 }
 
 enum Layers {
-    Half(HalfLayers),
-    Float32(Float32Layers),
+    Bert(BertLayers),
+    General(GeneralLayers),
+}
+
+/// Whether a network runs as `BertLayers`.
+fn defers_norms(network: &Network, precision: Precision) -> bool {
+    network.has_bert_layers() && precision != Precision::Float32
 }
 
 struct LaneMemory {
@@ -75,28 +82,62 @@ impl GpuNetwork {
         generation: Generation,
         limits: PackLimits,
     ) -> Result<Self> {
-        if network.head_width() > float32::WIDEST_HEAD {
-            let (width, widest) = (network.head_width(), float32::WIDEST_HEAD);
-            bail!(
-                InvalidArgument,
-                "the model's heads are {width} wide, and the limit is {widest}: use cushare.transformers"
-            );
+        let widths =
+            [("heads", network.head_width(), float32::WIDEST_HEAD), ("rows", network.width, general::WIDEST_ROW)];
+        for (part, width, widest) in widths {
+            if width > widest {
+                bail!(
+                    InvalidArgument,
+                    "the model's {part} are {width} wide, and the limit is {widest}: use cushare.transformers"
+                );
+            }
         }
+
+        let (free, total) = {
+            let _active = context.shared.get()?.core.activate()?;
+            crate::driver::memory::device_usage()?
+        };
+        let weights = memory::weight_bytes(network, precision);
+        let lanes = Scratch::bytes(network, precision, limits).saturating_mul(limits.lanes);
+        let needed = weights.saturating_add(lanes);
+        let shortage = format!(
+            "the model needs {needed} bytes in {precision}, {weights} for its weights and {lanes} for its lanes, and \
+             the device has {free} of {total} bytes free. Lower `lanes`, `max_tokens` and `max_packed_rows`, or use a \
+             smaller model"
+        );
+        if needed > total {
+            return Err(CudaError::OutOfMemory(shortage));
+        }
+        // What is not free may be in the context's pool, so only an attempt tells.
+        match Self::upload(context, network, precision, generation, limits) {
+            Err(CudaError::OutOfMemory(cause)) => bail!(OutOfMemory, "{shortage}. While it was loaded, {cause}"),
+            outcome => outcome,
+        }
+    }
+
+    fn upload(
+        context: &Context,
+        network: &Network,
+        precision: Precision,
+        generation: Generation,
+        limits: PackLimits,
+    ) -> Result<Self> {
         // The caller's own stream may be busy, or capturing.
         let loading = context.stream(0)?;
         let stream = &loading.stream.get()?;
-        let kernels = Kernels::load(&stream.core, generation, precision)?;
+        let kernels = Kernels::load(&stream.core, network, generation, precision)?;
         let mut uploader = Uploader { stream, allocations: Vec::new() };
         let tables = Tables::upload(&mut uploader, network, precision)?;
-        let layers = match precision {
-            Precision::Float32 => Layers::Float32(Float32Layers::upload(&mut uploader, network)?),
-            _ => Layers::Half(HalfLayers::upload(&mut uploader, network, precision, generation)?),
+        let layers = if defers_norms(network, precision) {
+            Layers::Bert(BertLayers::upload(&mut uploader, network, precision, generation)?)
+        } else {
+            Layers::General(GeneralLayers::upload(&mut uploader, network, precision)?)
         };
         let head = Head::upload(&mut uploader, network)?;
 
         let mut lanes = Vec::new();
         for _ in 0..limits.lanes {
-            let scratch = Scratch::new(stream, network, precision, limits.rows, limits.texts)?;
+            let scratch = Scratch::new(stream, network, precision, limits)?;
             let mut uses = Uses::of([(scratch.memory.clone(), Access::Write)]);
             for weights in &uploader.allocations {
                 uses.add(weights.clone(), Access::Read);
@@ -128,8 +169,8 @@ impl GpuNetwork {
         let mut program =
             Program { kernels: &self.kernels, scratch: &self.lanes[lane].scratch, pack, launches: Vec::new() };
         let last_rows = match &self.layers {
-            Layers::Half(layers) => layers.list(&mut program, &self.tables)?,
-            Layers::Float32(layers) => layers.list(&mut program, &self.tables),
+            Layers::Bert(layers) => layers.list(&mut program, &self.tables)?,
+            Layers::General(layers) => layers.list(&mut program, &self.tables)?,
         };
         self.head.list(&mut program, last_rows);
         Ok(program)

@@ -1,6 +1,6 @@
 //! Which kernel runs a product or attention of a given size, and in what grid. The numbers match those in ../kernels.
 
-use super::arguments::{Attention, HopperProduct, Product};
+use super::arguments::{Attention, HopperProduct, MaskedAttention, Product};
 use super::kernels::{Generation, Launch};
 use super::pack::Program;
 use crate::driver::hopper::TensorMap;
@@ -10,11 +10,12 @@ pub(super) const TILE_QUERIES: usize = 64;
 const RING_BARRIER_BYTES: usize = 128;
 
 /// How a product finishes its sums, as its kernel's name says.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
     Plain,
     Activation,
     Residual,
+    Gated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,12 +68,14 @@ impl Tiling {
 
     pub(super) fn launch(self, program: &Program, ending: Ending, product: Product) -> Result<Launch> {
         let (rows, inputs, outputs) = (program.pack.rows, product.inputs as usize, product.outputs as usize);
+        let is_general = ending == Ending::Gated;
         let ending = match ending {
             Ending::Plain => "plain",
             Ending::Activation => "activation",
             Ending::Residual => "residual",
+            Ending::Gated => "gated",
         };
-        Ok(match self {
+        let launch = match self {
             Self::FewRows => {
                 let warps = inputs.div_ceil(128).min(12) + 1;
                 Launch::new(format!("few_rows_{ending}"), [outputs / 32, rows.div_ceil(16)], 32 * warps, product)
@@ -95,7 +98,8 @@ impl Tiling {
                 let ring_bytes = tile.stages * 128 * (tile.rows + tile.columns);
                 Launch::new(kernel, [blocks, 1], threads, argument).with_shared_bytes(ring_bytes + RING_BARRIER_BYTES)
             }
-        })
+        };
+        Ok(if is_general { launch.general() } else { launch })
     }
 }
 
@@ -115,6 +119,15 @@ pub(super) fn attention(program: &Program, attention: Attention) -> Launch {
     let blocks_for_head = (blocks_for_multiprocessor * program.kernels.multiprocessors / heads).max(1);
     let grid = [heads, program.most_tiles(TILE_QUERIES).min(blocks_for_head)];
     Launch::new(format!("attention_{width}{suffix}"), grid, 128, attention).with_shared_bytes(shared_bytes)
+}
+
+pub(super) fn masked_attention(program: &Program, masked: MaskedAttention) -> Launch {
+    let width = masked.attention.head_width as usize;
+    let key_width = if width == 32 { width } else { width + 32 };
+    let keys_in_pass = if width == 256 { 32 } else { 64 };
+    let shared_bytes = 2 * keys_in_pass * (key_width + width + 8) * size_of::<u16>();
+    let blocks = program.most_tiles(TILE_QUERIES) * masked.attention.heads as usize;
+    Launch::new(format!("masked_attention_{width}"), [blocks, 1], 128, masked).with_shared_bytes(shared_bytes).general()
 }
 
 /// Whether a pack has enough rows for the fused kernel, which takes as long for one block as for a full GPU.

@@ -19,10 +19,10 @@ INLINE float fast_exp2(float x) {
 }
 
 // One pass's keys and values. The rows are padded, so that the way each is read meets no conflict between banks.
-template <int WIDTH>
+template <int WIDTH, int KEYS = KEYS_IN_PASS>
 struct KeysAndValues {
-  Stored keys[KEYS_IN_PASS][WIDTH == 32 ? WIDTH : WIDTH + 32];
-  Stored values[KEYS_IN_PASS][WIDTH + 8];
+  Stored keys[KEYS][WIDTH == 32 ? WIDTH : WIDTH + 32];
+  Stored values[KEYS][WIDTH + 8];
 };
 
 // A warp's 16 queries, and what it has added up for them.
@@ -89,12 +89,8 @@ struct Queries {
     }
   }
 
-  // Takes in the first `KEYS` of a pass. Only the last 16 of them can lie past the text's end.
-  template <int KEYS>
-  INLINE void attend(const Attention& attention, const KeysAndValues<WIDTH>& pass, int head, int first_key,
-                     int length) {
-    const int lane = lane_index();
-    float scores[KEYS / 2] = {};
+  template <int KEYS, typename Pass>
+  INLINE void score(const Pass& pass, float (&scores)[KEYS / 2]) const {
 #pragma unroll
     for (int key = 0; key < KEYS; key += 8) {
 #pragma unroll
@@ -104,19 +100,10 @@ struct Queries {
         mma(scores + key / 2, queries[2 * group + 1], keys.z, keys.w);
       }
     }
+  }
 
-#pragma unroll
-    for (int index = 0; index < KEYS / 2; ++index) {
-      const int key = first_key + 2 * (lane % 4) + index / 4 * 8 + index % 2, query = upper_query + index / 2 % 2 * 8;
-      if (HAS_BIAS) {
-        scores[index] = scores[index] * attention.scale + bias_at_distance(attention, head, key - query);
-      }
-      if (index >= KEYS / 2 - 8 && key >= length) {
-        scores[index] = NEGATIVE_INFINITY;
-      }
-    }
-    weigh<KEYS>(scores, HAS_BIAS ? LOG2_E : LOG2_E * attention.scale);
-
+  template <int KEYS, typename Pass>
+  INLINE void add_values(const Pass& pass, const float (&scores)[KEYS / 2], int lane) {
     const u32 ones = narrow(1.f, 1.f);
 #pragma unroll
     for (int key = 0; key < KEYS; key += 16) {
@@ -130,6 +117,28 @@ struct Queries {
         mma(sums + column / 2 + 4, weights, values.z, values.w);
       }
     }
+  }
+
+  // Takes in the first `KEYS` of a pass. Only the last 16 of them can lie past the text's end.
+  template <int KEYS>
+  INLINE void attend(const Attention& attention, const KeysAndValues<WIDTH>& pass, int head, int first_key,
+                     int length) {
+    const int lane = lane_index();
+    float scores[KEYS / 2] = {};
+    score<KEYS>(pass, scores);
+
+#pragma unroll
+    for (int index = 0; index < KEYS / 2; ++index) {
+      const int key = first_key + 2 * (lane % 4) + index / 4 * 8 + index % 2, query = upper_query + index / 2 % 2 * 8;
+      if (HAS_BIAS) {
+        scores[index] = scores[index] * attention.scale + bias_at_distance(attention, head, key - query);
+      }
+      if (index >= KEYS / 2 - 8 && key >= length) {
+        scores[index] = NEGATIVE_INFINITY;
+      }
+    }
+    weigh<KEYS>(scores, HAS_BIAS ? LOG2_E : LOG2_E * attention.scale);
+    add_values<KEYS>(pass, scores, lane);
   }
 
   INLINE void store(Stored* text, int stride, int length) const {
@@ -263,8 +272,10 @@ INLINE void attend_to_tiles(const Attention& attention) {
   }
 }
 
+#ifndef GENERAL
 // The second number is how many blocks share a multiprocessor.
 KERNEL(128, 6) attention_32(const Attention attention) { attend_to_tiles<32, false>(attention); }
 KERNEL(128, 4) attention_64(const Attention attention) { attend_to_tiles<64, false>(attention); }
 KERNEL(128, 4) attention_32_biased(const Attention attention) { attend_to_tiles<32, true>(attention); }
 KERNEL(128, 3) attention_64_biased(const Attention attention) { attend_to_tiles<64, true>(attention); }
+#endif

@@ -1,4 +1,4 @@
-// What both attention kernels are given.
+// What the attention kernels are given.
 #pragma once
 
 #include "stored.cuh"
@@ -15,6 +15,16 @@ struct Attention {
   int heads;
   int head_width;
   float scale;
+};
+
+struct MaskedAttention {
+  Attention attention;
+  // Each serves `heads / key_heads` neighbouring heads of queries.
+  int key_heads;
+  // A query sees this many keys before its own, and this many after.
+  int before;
+  int after;
+  int padding;
 };
 
 INLINE float bias_at_distance(const Attention& attention, int head, int distance) {

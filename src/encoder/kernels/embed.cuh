@@ -135,6 +135,7 @@ INLINE void embed_row(const Embed& embed, Token token, int row) {
   }
 }
 
+#ifndef GENERAL
 KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
   if (blockIdx.x == 0) {
     return list_tiles(embed);
@@ -153,3 +154,4 @@ KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
     embed_row(embed, tokens[row], first_row + row);
   }
 }
+#endif

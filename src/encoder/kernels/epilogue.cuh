@@ -13,6 +13,8 @@ enum class Ending {
   ACTIVATION,
   // output = input * weight^T + bias + norm(output) * residual_weight, with the new rows' sums
   RESIDUAL,
+  // Of each eight columns of the plain output, activation(the first four) * the last four. So it has half the columns.
+  GATED,
 };
 
 // x / 2 * (1 + tanh(x * (a + b x^2 + c x^4))). With the right three numbers that is either GELU, SiLU or ReLU.
@@ -112,6 +114,15 @@ struct Sums {
     }
   }
 
+  INLINE void store_gated(int index, int group, Eight x) const {
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      x[at] = product.activation(x[at]) * x[4 + at];
+    }
+    Stored* to = product.output + u64(row(index)) * (product.outputs / 2) + column(group) / 2;
+    *reinterpret_cast<uint2*>(to) = {narrow(x[0], x[1]), narrow(x[2], x[3])};
+  }
+
   INLINE void finish() const {
 #pragma unroll
     for (int index = 0; index < ROWS; ++index) {
@@ -130,7 +141,11 @@ struct Sums {
             x[at] = product.activation(x[at]);
           }
         }
-        store_packed(place(index, group), narrow(x));
+        if (ENDING == Ending::GATED) {
+          store_gated(index, group, x);
+        } else {
+          store_packed(place(index, group), narrow(x));
+        }
       }
       if (ENDING == Ending::RESIDUAL) {
         const float2 sums = {sum_across<4>(sum), sum_across<4>(squares)};

@@ -74,6 +74,10 @@ INLINE void product_ampere(const Product& product) {
   }
 }
 
+#ifdef GENERAL
+KERNEL(256) ampere_gated(const Product product) { product_ampere<Ending::GATED>(product); }
+#else
 KERNEL(256) ampere_plain(const Product product) { product_ampere<Ending::PLAIN>(product); }
 KERNEL(256) ampere_activation(const Product product) { product_ampere<Ending::ACTIVATION>(product); }
 KERNEL(256) ampere_residual(const Product product) { product_ampere<Ending::RESIDUAL>(product); }
+#endif

@@ -110,6 +110,11 @@ INLINE void product_few_rows(const Product& product) {
   }
 }
 
+#ifdef GENERAL
+KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_gated(const Product product) {
+  product_few_rows<Ending::GATED>(product);
+}
+#else
 KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_plain(const Product product) {
   product_few_rows<Ending::PLAIN>(product);
 }
@@ -119,3 +124,4 @@ KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_activation(const Product product
 KERNEL(32 * (FEW_ROWS_MOST_WARPS + 1)) few_rows_residual(const Product product) {
   product_few_rows<Ending::RESIDUAL>(product);
 }
+#endif

@@ -135,10 +135,14 @@ struct TiledProduct {
   KERNEL(THREADS, BLOCKS) name(const __grid_constant__ HopperProduct arguments) { \
     TiledProduct<Ending::ENDING, ROWS, COLUMNS, STAGES>(arguments).run();         \
   }
+#ifdef GENERAL
+#define TILED_PRODUCTS(name, ...) TILED_PRODUCT(name##_gated, GATED, __VA_ARGS__)
+#else
 #define TILED_PRODUCTS(name, ...)                           \
   TILED_PRODUCT(name##_plain, PLAIN, __VA_ARGS__)           \
   TILED_PRODUCT(name##_activation, ACTIVATION, __VA_ARGS__) \
   TILED_PRODUCT(name##_residual, RESIDUAL, __VA_ARGS__)
+#endif
 
 // The tile's rows and columns and the stages, then a block's threads, and how many blocks share a multiprocessor.
 TILED_PRODUCTS(hopper_64x64, 64, 64, 6, 288, 2)

@@ -33,6 +33,11 @@ INLINE void store_eight(float* to, const Eight& eight, int count) {
   }
 }
 
+// The same, for what is float32 in every build.
+INLINE Eight load_floats(const float* from, int count) { return load_eight(from, count); }
+
+INLINE void store_floats(float* to, const Eight& eight, int count) { store_eight(to, eight, count); }
+
 #else
 
 using Stored = u16;
@@ -82,6 +87,16 @@ INLINE void store_packed(Stored* to, uint4 packed) {
 INLINE Eight load_eight(const Stored* from, int) { return widen(load_packed(from)); }
 
 INLINE void store_eight(Stored* to, const Eight& eight, int) { store_packed(to, narrow(eight)); }
+
+INLINE Eight load_floats(const float* from, int) {
+  const float4 a = reinterpret_cast<const float4*>(from)[0], b = reinterpret_cast<const float4*>(from)[1];
+  return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+}
+
+INLINE void store_floats(float* to, const Eight& x, int) {
+  reinterpret_cast<float4*>(to)[0] = {x[0], x[1], x[2], x[3]};
+  reinterpret_cast<float4*>(to)[1] = {x[4], x[5], x[6], x[7]};
+}
 
 // Eight of a bias's or a norm's weights, which stay in float32.
 INLINE Eight load_terms(const float* from) {

@@ -25,6 +25,10 @@ const MOST_IDS: u64 = 1 << 24;
 /// How GPT-2 and RoBERTa find words. `tokenizers` knows this very text, and runs code of its own for it.
 const BYTE_LEVEL_WORDS: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
+/// How Qwen finds words.
+const QWEN_WORDS: &str =
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
 /// SentencePiece's sign for the start of a word.
 const WORD_START: char = '\u{2581}';
 
@@ -94,7 +98,7 @@ pub(super) fn build(config: &Config) -> Result<Built> {
         Class::Bert | Class::DistilBert | Class::MpNet => build_word_piece(config),
         Class::Roberta => build_byte_pairs(config),
         Class::XlmRoberta | Class::Camembert => build_unigram(config),
-        Class::Generic => build_generic(config),
+        Class::Qwen2 | Class::Gemma | Class::Generic => build_generic(config),
     }
 }
 
@@ -211,6 +215,33 @@ fn build_unigram(config: &Config) -> Result<Built> {
     })
 }
 
+/// Qwen's class and Gemma's keep the vocabulary and the special tokens of tokenizer.json, and replace its other steps.
+fn replace_steps(config: &Config, file: &mut Map<String, Value>) -> Result<()> {
+    let split = |pattern, behavior| json!({"type": "Split", "pattern": pattern, "behavior": behavior, "invert": false});
+    let (normalizer, pre_tokenizer, mut model) = match config.class {
+        Class::Qwen2 => {
+            let adds_space = config.get("add_prefix_space")?.unwrap_or(false);
+            let bytes =
+                json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": false, "use_regex": false});
+            let steps = [split(json!({"Regex": QWEN_WORDS}), "Isolated"), bytes];
+            (json!({"type": "NFC"}), json!({"type": "Sequence", "pretokenizers": steps}), json!({"type": "BPE"}))
+        }
+        Class::Gemma => (
+            json!({"type": "Replace", "pattern": {"String": " "}, "content": WORD_START}),
+            split(json!({"String": " "}), "MergedWithPrevious"),
+            json!({"type": "BPE", "unk_token": config.token("unk_token")?, "fuse_unk": true, "byte_fallback": true}),
+        ),
+        _ => return Ok(()),
+    };
+    for key in ["vocab", "merges"] {
+        model[key] = file.get_mut("model").and_then(|saved| saved.get_mut(key)).map(Value::take).unwrap_or_default();
+    }
+    file.insert("normalizer".into(), normalizer);
+    file.insert("pre_tokenizer".into(), pre_tokenizer);
+    file.insert("model".into(), model);
+    Ok(())
+}
+
 /// The generic class follows all of tokenizer.json.
 fn build_generic(config: &Config) -> Result<Built> {
     let mut file: Map<String, Value> = read_tokenizer_json(config)?;
@@ -219,6 +250,7 @@ fn build_generic(config: &Config) -> Result<Built> {
     let truncation: Option<Truncation> = take(&mut file, "truncation").map_err(unusable)?;
     file.remove("padding");
     file.remove("decoder");
+    replace_steps(config, &mut file)?;
     file.insert("added_tokens".into(), config.added_tokens(&saved)?.iter().map(added_token_json).collect());
 
     let steps = file.get("normalizer").map_or(&[][..], normalizers);

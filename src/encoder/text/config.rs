@@ -23,6 +23,8 @@ pub(super) enum Class {
     Roberta,
     XlmRoberta,
     Camembert,
+    Qwen2,
+    Gemma,
     Generic,
 }
 
@@ -36,6 +38,8 @@ impl Class {
             "RobertaTokenizer" | "BartTokenizer" | "LongformerTokenizer" => Self::Roberta,
             "XLMRobertaTokenizer" => Self::XlmRoberta,
             "CamembertTokenizer" => Self::Camembert,
+            "Qwen2Tokenizer" => Self::Qwen2,
+            "GemmaTokenizer" => Self::Gemma,
             "PreTrainedTokenizer" | "TokenizersBackend" | "PythonBackend" => Self::Generic,
             _ => return None,
         })
@@ -43,11 +47,13 @@ impl Class {
 
     fn of_model_type(model_type: &str) -> Self {
         match model_type {
-            "bert" | "distilbert" | "electra" => Self::Bert,
+            "bert" | "distilbert" | "electra" | "nomic_bert" => Self::Bert,
             "mpnet" => Self::MpNet,
             "roberta" => Self::Roberta,
             "xlm-roberta" => Self::XlmRoberta,
             "camembert" => Self::Camembert,
+            "qwen3" => Self::Qwen2,
+            "gemma3_text" => Self::Gemma,
             _ => Self::Generic,
         }
     }
@@ -60,6 +66,8 @@ impl Class {
             Self::Roberta | Self::XlmRoberta | Self::Camembert => {
                 ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"]
             }
+            Self::Qwen2 => ["", "<|endoftext|>", "<|endoftext|>", "", "<|endoftext|>", "", ""],
+            Self::Gemma => ["<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"],
             Self::Generic => [""; 7],
         }
     }
@@ -123,7 +131,10 @@ impl<'a> Config<'a> {
         let mut config =
             Self { files, settings, class: Class::of_model_type(&settings.model_type), values: Map::new() };
         config.values = config.read_json("tokenizer_config.json")?.unwrap_or_default();
-        if let Some(name) = config.get::<String>("tokenizer_class")?.or_else(|| settings.tokenizer_class.clone()) {
+        // transformers ignores the class that a ModernBERT names.
+        if settings.model_type != "modernbert"
+            && let Some(name) = config.get::<String>("tokenizer_class")?.or_else(|| settings.tokenizer_class.clone())
+        {
             let Some(class) = Class::named(&name) else {
                 bail!(
                     InvalidArgument,
@@ -174,7 +185,7 @@ impl<'a> Config<'a> {
 
     /// Whether token types reach the network.
     pub(super) fn gives_token_types(&self) -> Result<bool> {
-        if matches!(self.settings.model_type.as_str(), "distilbert" | "mpnet") {
+        if self.settings.ignores_token_types {
             return Ok(false);
         }
         Ok(match self.get::<Vec<String>>("model_input_names")? {
@@ -189,6 +200,25 @@ impl<'a> Config<'a> {
             Some(token) => Ok(token.content),
             None => Err(self.unusable("tokenizer_config.json", format!("it has no `{role}`"))),
         }
+    }
+
+    /// Each of the `ROLES` that a token has, with its text.
+    pub(super) fn tokens_by_role(&self) -> Result<Vec<(&'static str, String)>> {
+        let mut tokens = Vec::new();
+        for role in ROLES {
+            tokens.extend(self.token_in_role(role)?.map(|token| (role, token.content)));
+        }
+        Ok(tokens)
+    }
+
+    pub(super) fn chat_template(&self) -> Result<Option<String>> {
+        if !self.settings.arguments.contains_key("chat_template")
+            && let Some(source) = self.files.read_text(&self.file("chat_template.jinja"))?
+        {
+            // Python reads the file so.
+            return Ok(Some(source.replace("\r\n", "\n")));
+        }
+        self.get("chat_template")
     }
 
     fn token_in_role(&self, role: &str) -> Result<Option<SavedToken>> {

@@ -74,17 +74,21 @@ impl Side {
     }
 }
 
-/// The ids that are left of two joined strings, when they are cut from `side` to at most `count`.
-pub(super) fn ids(splitter: &Splitter, parts: [&str; 2], count: usize, side: Side) -> Result<Vec<u32>> {
+/// The ids that are left of some joined strings, when they are cut from `side` to at most `count`.
+pub(super) fn ids(splitter: &Splitter, parts: &[&str], count: usize, side: Side) -> Result<Vec<u32>> {
     let enough = count.saturating_add(MARGIN);
     let step = enough.saturating_mul(BYTES_FOR_A_TOKEN);
     let mut ids = match parts {
         ["", ""] => Vec::new(),
         ["", text] if text.len() <= step => split(splitter, text)?,
-        [prompt, text] if prompt.len() + text.len() <= step => split(splitter, &parts.concat())?,
-        [prompt, text] => {
+        _ if parts.iter().map(|part| part.len()).sum::<usize>() <= step => split(splitter, &parts.concat())?,
+        _ => {
             let mut excerpt = Excerpt { splitter, side, text: String::new(), ids: Vec::new(), idle: Vec::new() };
-            for part in if side == Side::Right { [prompt, text] } else { [text, prompt] } {
+            let mut parts = parts.to_vec();
+            if side == Side::Left {
+                parts.reverse();
+            }
+            for part in parts {
                 excerpt.grow(part, enough, step)?;
             }
             excerpt.ids

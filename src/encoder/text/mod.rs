@@ -4,6 +4,7 @@
 //! long text is read as can be kept. Nothing here starts a thread or takes a lock.
 
 mod ascii;
+mod chat;
 mod classes;
 mod config;
 mod excerpt;
@@ -11,8 +12,11 @@ mod splitter;
 #[cfg(test)]
 mod tests;
 
+pub(super) use chat::Chat;
+
 use super::{hub::Files, network::Token};
 use crate::error::Result;
+use chat::Layout;
 use config::Config;
 use excerpt::Side;
 use serde_json::{Map, Value};
@@ -30,7 +34,9 @@ pub(super) struct TokenizerSettings {
     pub(super) tokenizer_class: Option<String>,
     /// sentence_bert_config.json's `do_lower_case`.
     pub(super) lower_case: bool,
-    /// Its `tokenizer_args`, which override tokenizer_config.json.
+    /// Whether the network takes every token to be of the first type.
+    pub(super) ignores_token_types: bool,
+    /// sentence_bert_config.json's `tokenizer_args`, which override tokenizer_config.json.
     pub(super) arguments: Map<String, Value>,
     /// The Transformer module's path, or nothing.
     pub(super) subfolder: String,
@@ -54,6 +60,9 @@ pub(super) struct Tokenizer {
     special_ids: Vec<u32>,
     id_count: usize,
     model_max_length: Option<usize>,
+    /// It takes the place of the two templates of special tokens.
+    chat: Option<Chat>,
+    dropped_at_end: Option<u32>,
 }
 
 impl Tokenizer {
@@ -76,7 +85,22 @@ impl Tokenizer {
             special_ids,
             id_count: highest_id.map_or(0, |id| id as usize + 1),
             model_max_length: config.model_max_length()?,
+            chat: None,
+            dropped_at_end: None,
         })
+    }
+
+    pub(super) fn use_chat(&mut self, chat: Chat) {
+        self.chat = Some(chat);
+    }
+
+    /// Has `encode` leave out any run of this token that ends a text.
+    pub(super) fn drop_at_end(&mut self, id: u32) {
+        self.dropped_at_end = Some(id);
+    }
+
+    pub(super) fn id_of(&self, token: &str) -> Option<u32> {
+        self.splitter.id_of(token)
     }
 
     /// The most tokens that the tokenizer's files allow a text, if they say.
@@ -113,6 +137,54 @@ impl Tokenizer {
     /// Appends the tokens of a text or a pair, with `prompt` before the first text. Their positions are left at 0.
     /// If there are more than `limit`, they are cut when `truncate` is set, and otherwise nothing is appended.
     pub(super) fn encode(
+        &self,
+        prompt: &str,
+        first: &str,
+        second: Option<&str>,
+        limit: usize,
+        truncate: bool,
+        out: &mut Vec<Token>,
+    ) -> Result<Fit> {
+        let start = out.len();
+        let fit = match &self.chat {
+            Some(chat) => {
+                let layout = chat.layout(second.is_some(), !prompt.is_empty())?;
+                self.encode_in_layout(layout, [prompt, first, second.unwrap_or("")], limit, truncate, out)?
+            }
+            None => self.encode_with_special_tokens(prompt, first, second, limit, truncate, out)?,
+        };
+        while out.len() > start + 1 && out.last().map(|token| token.id) == self.dropped_at_end {
+            out.pop();
+        }
+        Ok(fit)
+    }
+
+    /// A text that is cut keeps the end of its template, since that is where the model gives its answer.
+    fn encode_in_layout(
+        &self,
+        layout: &Layout,
+        texts: [&str; 3],
+        limit: usize,
+        truncate: bool,
+        out: &mut Vec<Token>,
+    ) -> Result<Fit> {
+        let mut ids = excerpt::ids(&self.splitter, &layout.fill(texts), limit.saturating_add(1), self.cut_side)?;
+        if ids.len() > limit && !truncate {
+            return Ok(Fit::TooLong);
+        }
+        if ids.len() >= limit {
+            self.cut_side.cut(&mut ids, limit);
+            // As in sentence-transformers, the end is what these two texts leave the same.
+            let end_with = |text| excerpt::ids(&self.splitter, &layout.fill([texts[0], text, text]), limit, Side::Left);
+            let (one, other) = (end_with("0")?, end_with("1 2 3 4")?);
+            let shared = one.iter().rev().zip(other.iter().rev()).take_while(|(left, right)| left == right).count();
+            ids[limit - shared..].copy_from_slice(&one[one.len() - shared..]);
+        }
+        out.extend(ids.into_iter().map(|id| Token { id, position: 0, kind: 0, is_pooled: 1 }));
+        Ok(Fit::Fits)
+    }
+
+    fn encode_with_special_tokens(
         &self,
         prompt: &str,
         first: &str,
@@ -161,7 +233,7 @@ impl Tokenizer {
 
     /// At most `count` of the ids of a prompt and its text, from the end that cutting keeps.
     fn leading_ids(&self, parts: [&str; 2], count: usize) -> Result<Vec<u32>> {
-        excerpt::ids(&self.splitter, parts, count, self.cut_side)
+        excerpt::ids(&self.splitter, &parts, count, self.cut_side)
     }
 
     /// How many tokens each text keeps when the longer is cut first. A length above `room` may be short of the truth.

@@ -51,6 +51,10 @@ impl Splitter {
         !matches!(self.pipeline.get_model(), Model::WordPiece(_))
     }
 
+    pub(super) fn id_of(&self, token: &str) -> Option<u32> {
+        self.pipeline.token_to_id(token)
+    }
+
     pub(super) fn added_tokens(&self) -> &[String] {
         &self.added_tokens
     }

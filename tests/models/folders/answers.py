@@ -35,6 +35,7 @@ class Recorder:
 
 def embed(folder: Path | str, case: Case) -> dict[str, object]:
     model = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
+    case.adapt(model[0].auto_model)
     recorder = Recorder(model[0].auto_model)
     outputs = [model.encode(text).tolist() for text in case.inputs]
     return {"texts": case.inputs, "max_tokens": model.max_seq_length, **recorder.tokens(), "outputs": outputs}
@@ -42,6 +43,7 @@ def embed(folder: Path | str, case: Case) -> dict[str, object]:
 
 def rerank(folder: Path | str, case: Case) -> dict[str, object]:
     model = CrossEncoder(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
+    case.adapt(model[0].auto_model)
     recorder = Recorder(model[0].auto_model)
     scores = [model.predict([pair]).flatten().tolist() for pair in case.inputs]
     inputs = {"pairs": case.inputs, "max_tokens": model.max_seq_length, **recorder.tokens()}

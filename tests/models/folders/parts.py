@@ -52,6 +52,10 @@ LONG_PAIRS = (("Who sells tea?", LONG), (LONG, "Who sells tea?"), (LONG, LONG[40
 class Case:
     task: Task = "embed"
     inputs: Sequence[str] | Sequence[Pair] = TEXTS
+    adapt: Callable[[Any], None] = lambda network: None
+    """Changes the library's network before it answers, where the model's own code is not in the library."""
+    publish: Callable[[], None] = lambda: None
+    """Then rewrites the folder as such models are published."""
 
 
 Trap = Callable[[Path], Case]
@@ -199,10 +203,58 @@ def write_camembert_unigram(folder: Path) -> None:
     update_json(folder / "tokenizer_config.json", tokenizer_class="CamembertTokenizer")
 
 
+def write_modernbert_byte_pairs(folder: Path) -> None:
+    special = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
+    merges = train_merges(120)
+    pieces = dict.fromkeys([*special.values(), *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)])
+    tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+    )
+    write_tokenizer(folder, tokenizer, "PreTrainedTokenizerFast", special)
+
+
+def write_qwen_byte_pairs(folder: Path, *, ends_texts: bool = True) -> None:
+    """Its class replaces the steps that are saved here. Only the embedders end each text with a token."""
+    merges = [*train_merges(120), ("y", "e"), ("ye", "s"), ("n", "o"), ("1", "2"), (".", "\u010a")]
+    merges = list(dict.fromkeys(merges))
+    pieces = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)])
+    tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens(["<think>", "</think>"])
+    steps = [processors.ByteLevel(trim_offsets=False)]
+    if ends_texts:
+        end = [("<|endoftext|>", len(pieces))]
+        steps.append(processors.TemplateProcessing("$A <|endoftext|>", "$A $B <|endoftext|>", end))
+    tokenizer.post_processor = processors.Sequence(steps)
+    special = {"pad_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
+    write_tokenizer(folder, tokenizer, "Qwen2Tokenizer", special, unk_token=None, add_bos_token=False)
+
+
+def write_gemma_byte_pairs(folder: Path) -> None:
+    special = {f"{name}_token": f"<{name}>" for name in ("pad", "eos", "bos", "unk", "mask")}
+    merges = [(left.replace("\u0120", "\u2581"), right) for left, right in train_merges(120)] + [("\u2581", "\u2581")]
+    letters = "\u2581" + string.ascii_letters + string.punctuation
+    pieces = [*special.values(), *(f"<0x{byte:02X}>" for byte in range(256)), *letters, *map("".join, merges)]
+    vocabulary = {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<bos> $A <eos>", pair="<bos> $A <eos> <bos>:1 $B:1 <eos>:1", special_tokens=[("<bos>", 2), ("<eos>", 1)]
+    )
+    write_tokenizer(folder, tokenizer, "GemmaTokenizer", special, add_bos_token=True, add_eos_token=True)
+
+
 # Networks
 
 BERT_SIZES = {"hidden_size": HIDDEN, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
 FAIRSEQ_SIZES = BERT_SIZES | {"max_position_embeddings": POSITIONS + 2, "layer_norm_eps": 1e-5}
+MODERNBERT_IDS = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+DECODER_SIZES = BERT_SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32}
 FAMILIES: dict[str, tuple[Mapping[str, object], Callable[[Path], None]]] = {
     "Bert": (BERT_SIZES, write_wordpiece),
     "DistilBert": (
@@ -214,6 +266,13 @@ FAMILIES: dict[str, tuple[Mapping[str, object], Callable[[Path], None]]] = {
     "Camembert": (FAIRSEQ_SIZES | {"type_vocab_size": 1}, write_camembert_unigram),
     "Electra": (BERT_SIZES | {"embedding_size": 32}, write_wordpiece),
     "MPNet": (FAIRSEQ_SIZES, write_mpnet_wordpiece),
+    "ModernBert": (
+        BERT_SIZES | MODERNBERT_IDS | {"num_hidden_layers": 4, "local_attention": 8},
+        write_modernbert_byte_pairs,
+    ),
+    "NomicBert": (BERT_SIZES, write_wordpiece),
+    "Qwen3": (DECODER_SIZES, write_qwen_byte_pairs),
+    "Gemma3Text": (DECODER_SIZES | {"sliding_window": 8, "query_pre_attn_scalar": 48}, write_gemma_byte_pairs),
 }
 
 
@@ -222,7 +281,7 @@ def random_like(name: str, shape: Sequence[int]) -> torch.Tensor:
     values = torch.randn(tuple(shape))
     if len(shape) == 1:
         return 1 + 0.2 * values if name.endswith("weight") else 0.2 * values
-    is_table = "embeddings." in name or "relative_attention_bias" in name
+    is_table = any(part in name for part in ("embeddings.", "embed_tokens", "relative_attention_bias"))
     return values if is_table else values * 1.2 / shape[1] ** 0.5
 
 

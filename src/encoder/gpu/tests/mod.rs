@@ -2,6 +2,8 @@
 //!
 //! The simulator runs the kernels in float32 and those for Ampere. A GPU runs all that it has, and larger packs too.
 
+mod general;
+
 use super::{Generation, PackLimits};
 use crate::encoder::backend::{Backend, Loader};
 use crate::encoder::cpu::CpuNetwork;
@@ -33,16 +35,22 @@ impl Random {
     }
 
     fn norm(&mut self, width: usize) -> Norm {
-        Norm { weight: self.tensor(&[width], 1.0, 0.2), bias: self.tensor(&[width], 0.1, 0.2), epsilon: 1e-2 }
+        let (weight, bias) = (self.tensor(&[width], 1.0, 0.2), Some(self.tensor(&[width], 0.1, 0.2)));
+        Norm { weight, bias, epsilon: 1e-2, subtracts_mean: true }
+    }
+
+    fn norm_of_sum(&mut self, width: usize) -> Norms<Norm> {
+        Norms { input: None, output: None, sum: Some(self.norm(width)) }
     }
 
     fn embeddings(&mut self, width: usize) -> Embeddings {
         Embeddings {
             words: self.tensor(&[WORDS, width], 0.3, 1.0),
-            positions: self.tensor(&[POSITIONS, width], 0.0, 1.0),
+            word_scale: 1.0,
+            positions: Some(self.tensor(&[POSITIONS, width], 0.0, 1.0)),
             numbering: Numbering::FromZero,
             kinds: Some(self.tensor(&[2, width], 0.0, 1.0)),
-            norm: self.norm(width),
+            norm: Some(self.norm(width)),
             projection: None,
         }
     }
@@ -54,16 +62,24 @@ impl Random {
             key: self.linear(width, width),
             value: self.linear(width, width),
             attention_output: self.linear(width, width),
-            attention_norm: self.norm(width),
+            head_norms: None,
+            rotation: None,
+            window: Window::WHOLE,
+            attention_norms: self.norm_of_sum(width),
+            gate: None,
             up: self.linear(inner, width),
             down: self.linear(width, inner),
-            output_norm: self.norm(width),
+            feed_forward_norms: self.norm_of_sum(width),
         };
         let layers = (0..layers).map(|_| layer()).collect();
         let embeddings = self.embeddings(width);
         Network {
             width,
             heads,
+            key_heads: heads,
+            score_scale: 1.0 / ((width / heads) as f32).sqrt(),
+            rotations: vec![],
+            final_norm: None,
             activation: Activation::Gelu,
             embeddings,
             distance_bias: None,
@@ -326,7 +342,7 @@ fn large_packs_may_hold_a_text_of_8192_tokens() {
     }
     let mut random = random();
     let mut network = random.network(64, 1, 64, 1);
-    network.embeddings.positions = random.tensor(&[8192, 64], 0.0, 1.0);
+    network.embeddings.positions = Some(random.tensor(&[8192, 64], 0.0, 1.0));
     check(&network, &all_builds(), &[random.texts(&[3, 8192], 0)]);
 }
 
