@@ -57,6 +57,7 @@ def _element_name(dtype: object) -> str: ...
 def _panic() -> None: ...
 def _required_context() -> Scope: ...
 def _run_for_body(work: Callable[[], None]) -> None: ...
+def _serve(arguments: Sequence[str]) -> int: ...
 
 @final
 class _LoopWaker:
@@ -230,7 +231,7 @@ class Pipeline:
     ) -> Pipeline:
         """Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
 
-        A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+        A file in cushare's packed format packs its callers. Any other packs only if `max_packed_requests` is set,
         and a check shows no change in its answers.
         """
     @property
@@ -325,6 +326,7 @@ class Encoder:
         *,
         revision: str | None = None,
         context: Context | None = None,
+        devices: Iterable[int] | None = None,
         precision: _Precision | None = None,
         truncate: bool = False,
         task: _Task | None = None,
@@ -339,10 +341,11 @@ class Encoder:
     ) -> Encoder:
         """Loads a model by its name on the Hugging Face Hub, or from a folder.
 
-        What is not set comes from the folder, or is chosen for the GPU. With no `context`, it uses the first device's
-        primary one. A text of more than `max_tokens` is a `TooLargeError`, unless `truncate` is set. A pack holds up
-        to `max_packed_requests` texts, of `max_packed_rows` tokens together. A caller gets `LaneTimeoutError` if
-        `max_waiting` others wait already, or after `lane_timeout_ms`.
+        What is not set comes from the folder, or is chosen for the GPU. It runs in `context`, or shares its work among
+        `devices`, or else uses the first device's primary context. A text of more than `max_tokens` is a
+        `TooLargeError`, unless `truncate` is set. A pack holds up to `max_packed_requests` texts, of `max_packed_rows`
+        tokens together. A caller gets `LaneTimeoutError` if `max_waiting` others wait already, or after
+        `lane_timeout_ms`.
         """
     def __aenter__(self) -> Coroutine[Any, Any, Self]: ...
     def __aexit__(self, *exception: object) -> Coroutine[Any, Any, None]: ...

@@ -4,16 +4,16 @@
 //! threads queue them, so the GPU works on earlier texts while later ones are tokenized.
 
 use super::answers::Answers;
+use super::engine::Engine;
 use super::feeder::{Feeder, Queued, QueuedGroup};
 use super::pool::{self, Sleeper, Urgency, answer, lost_task};
 use super::texts::{Group, Item, Tokenized};
-use super::treatment::Treatment;
+use super::treatment::{Pieces, Treatment};
 use crate::base::{process, wait};
 use crate::context::reclaim::{self, JobKind};
 use crate::error::{CudaError, Result, bail};
 use crate::pipeline::{Admission, Output};
 use futures_channel::oneshot;
-use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt;
@@ -93,11 +93,17 @@ impl Call {
         self.note(outcome)
     }
 
+    /// Adds a text as ids from the model's own tokenizer, with its special tokens. They get no prompt, and are never cut.
+    pub fn push_ids(&mut self, ids: &[u32]) -> Result<()> {
+        let outcome = self.check().and_then(|()| self.queue_now(|treatment, place| treatment.take_ids(place, ids)));
+        self.note(outcome)
+    }
+
     /// Whether enough is under way to keep the GPU busy, so that more texts would only take memory.
     pub fn is_backlogged(&self) -> bool {
-        // A pack on each lane, one that waits, and two being tokenized.
-        let pack = &self.treatment.engine.pack;
-        self.pending.len() > (pack.lanes + 3) * pack.rows.div_ceil(GROUP_TOKENS)
+        // For each device: a pack on each lane, one that waits, and two being tokenized.
+        let Engine { pack, pipelines, .. } = &*self.treatment.engine;
+        self.pending.len() > pipelines.len() * (pack.lanes + 3) * pack.rows.div_ceil(GROUP_TOKENS)
     }
 
     /// Waits until it is no longer backlogged.
@@ -132,7 +138,7 @@ impl Call {
         };
         let pieces = self.note(pieces)?;
         let [piece] = &pieces[..] else { return block_on(self.collect_rest()) };
-        let outputs = self.treatment.engine.pipeline.serve(piece.request()?)?;
+        let outputs = self.treatment.engine.least_busy_pipeline().serve(piece.request()?)?;
         if !self.accept(piece, &outputs)? {
             block_on(self.serve_again(piece))?;
         }
@@ -148,7 +154,7 @@ impl Call {
         let pieces = self.tokenize_all();
         let pieces = self.note(pieces)?;
         let [piece] = &pieces[..] else { return self.collect_rest().await };
-        let outputs = self.treatment.engine.pipeline.serve_async(piece.request()?).await?;
+        let outputs = self.treatment.engine.least_busy_pipeline().serve_async(piece.request()?).await?;
         if !self.accept(piece, &outputs)? {
             self.serve_again(piece).await?;
         }
@@ -188,16 +194,16 @@ impl Call {
         match &outcome {
             Err(error) if self.failure.is_none() => {
                 self.failure = Some(error.clone());
-                self.treatment.engine.pipeline.count_error(outcome)
+                self.treatment.engine.pipelines[0].count_error(outcome)
             }
             _ => outcome,
         }
     }
 
     /// For a call that has sent no group off. Unless that gives one piece, the group is sent off after all.
-    fn tokenize_all(&self) -> Result<SmallVec<[Tokenized; 1]>> {
+    fn tokenize_all(&self) -> Result<Pieces> {
         if self.filling.len() == 0 {
-            return Ok(SmallVec::new());
+            return Ok(Pieces::new());
         }
         self.treatment.tokenize(0, self.filling.items())
     }
@@ -211,8 +217,15 @@ impl Call {
             self.filling.push(item);
             return Ok(());
         }
+        self.queue_now(|treatment, place| treatment.tokenize(place, std::iter::once(item)))
+    }
+
+    /// Queues one text from this thread, as a group of its own.
+    fn queue_now(&mut self, tokenize: impl FnOnce(&Treatment, usize) -> Result<Pieces> + Send) -> Result<()> {
+        self.send_group(Sleeper(None))?;
         let (feeder, admission, sender) = self.next_group()?;
-        let queued = wait::detached(|| feeder.queue(self.filling.start, std::iter::once(item), admission, None));
+        let place = self.filling.start;
+        let queued = wait::detached(|| feeder.queue(|treatment| tokenize(treatment, place), admission, None));
         // Errors reach the caller in the order of their texts.
         _ = sender.send(queued);
         self.filling.start += 1;
@@ -241,7 +254,8 @@ impl Call {
         let (feeder, admission, sender) = self.next_group()?;
         let urgency = if admission == Admission::Background { Urgency::Background } else { Urgency::Normal };
         pool::run(urgency, move || {
-            let queued = feeder.queue(group.start, group.items(), admission, sleeper.0.as_ref());
+            let tokenize = |treatment: &Treatment| treatment.tokenize(group.start, group.items());
+            let queued = feeder.queue(tokenize, admission, sleeper.0.as_ref());
             if queued.is_ok() {
                 sleeper.leave_to_queue();
             }

@@ -1,9 +1,9 @@
 //! The part of a call that the pool's threads share: it tokenizes the call's groups, and queues them.
 
-use super::texts::{Item, Tokenized};
-use super::treatment::Treatment;
+use super::texts::Tokenized;
+use super::treatment::{Pieces, Treatment};
 use crate::error::{Result, bail};
-use crate::pipeline::{Admission, Feed, Receipt};
+use crate::pipeline::{Admission, Feed, Pipeline, Receipt};
 use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub(super) type QueuedGroup = Result<SmallVec<[Queued; 1]>>;
 
 pub(super) struct Feeder {
     treatment: Arc<Treatment>,
-    feed: Feed,
+    /// One for each device.
+    feeds: SmallVec<[Feed; 1]>,
     /// Whether the queue took the call's first piece.
     admitted: OnceCell<Result<()>>,
     is_cancelled: AtomicBool,
@@ -28,19 +29,18 @@ pub(super) struct Feeder {
 
 impl Feeder {
     pub(super) fn new(treatment: Arc<Treatment>) -> Result<Self> {
-        let feed = treatment.engine.pipeline.feed()?;
-        Ok(Self { treatment, feed, admitted: OnceCell::new(), is_cancelled: AtomicBool::new(false) })
+        let feeds = treatment.engine.pipelines.iter().map(Pipeline::feed).collect::<Result<_>>()?;
+        Ok(Self { treatment, feeds, admitted: OnceCell::new(), is_cancelled: AtomicBool::new(false) })
     }
 
     pub(super) fn cancel(&self) {
         self.is_cancelled.store(true, Relaxed);
     }
 
-    /// Queues the items from place `start` of the call. Their results wake `waker`.
-    pub(super) fn queue<'a>(
+    /// Queues the pieces that `tokenize` makes, unless the call is cancelled. Their results wake `waker`.
+    pub(super) fn queue(
         &self,
-        start: usize,
-        items: impl Iterator<Item = Item<'a>>,
+        tokenize: impl FnOnce(&Treatment) -> Result<Pieces>,
         admission: Admission,
         waker: Option<&Waker>,
     ) -> QueuedGroup {
@@ -48,7 +48,7 @@ impl Feeder {
             bail!(Interrupted, "the call was cancelled");
         }
         let mut queued = SmallVec::new();
-        for piece in self.treatment.tokenize(start, items)? {
+        for piece in tokenize(&self.treatment)? {
             queued.push(Queued { receipt: self.submit(&piece, admission, waker)?, piece });
         }
         Ok(queued)
@@ -56,15 +56,16 @@ impl Feeder {
 
     /// Whichever piece is ready first stands for the call, so that the call is never refused because of its own others.
     fn submit(&self, piece: &Tokenized, admission: Admission, waker: Option<&Waker>) -> Result<Receipt<'static>> {
+        let feed = self.treatment.engine.balancer.least_busy(&self.feeds, Feed::load);
         let mut first_receipt = None;
         let admit = || {
-            first_receipt = Some(self.feed.submit(piece.request()?, Admission::Begun, waker)?);
+            first_receipt = Some(feed.submit(piece.request()?, Admission::Begun, waker)?);
             Ok(())
         };
         self.admitted.get_or_init(admit).clone()?;
         match first_receipt {
             Some(receipt) => Ok(receipt),
-            None => self.feed.submit(piece.request()?, admission, waker),
+            None => feed.submit(piece.request()?, admission, waker),
         }
     }
 }

@@ -3,26 +3,30 @@
 use super::answers::{Answers, Ranked};
 use super::call::{BRIEF_BYTES, Call};
 use super::engine::Engine;
+use super::network::Pooling;
 use super::options::{CallOptions, EncoderOptions, Precision, Task};
 use super::pool::{self, Urgency};
-use super::treatment::Treatment;
+use super::text::SpelledToken;
+use super::treatment::{Treatment, choose_prompt};
 use crate::base::{process, slot::Slot, wait};
 use crate::context::Context;
 use crate::error::Result;
 use crate::pipeline::{Pipeline, PipelineMetrics};
 use futures_channel::oneshot;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
 ///
-/// Any number of threads and tasks may share it. Their texts meet in one queue, and run together with no padding.
+/// Any number of threads and tasks may share it. Their texts meet in a device's queue, and run together with no padding.
 pub struct Encoder {
     engine: Slot<Arc<Engine>>,
     /// For `close`, which also ends a call that has outlasted `finish`.
     engine_in_use: Weak<Engine>,
     /// This and the fields below still answer once it is closed.
-    pipeline: Arc<Pipeline>,
+    pipelines: Arc<[Pipeline]>,
     model: String,
     task: Task,
     dimensions: usize,
@@ -56,11 +60,11 @@ impl Encoder {
         Self::with_options(model, None, EncoderOptions::default())
     }
 
-    /// Like [`Self::new`], in `context` if one is given.
+    /// Like [`Self::new`], in `context` if one is given, or else on the options' `devices`.
     pub fn with_options(model: &str, context: Option<&Context>, options: EncoderOptions) -> Result<Self> {
         let engine = Arc::new(wait::detached(|| Engine::open(model, context, options))?);
         Ok(Self {
-            pipeline: engine.pipeline.clone(),
+            pipelines: engine.pipelines.clone(),
             model: model.to_owned(),
             task: engine.model.task,
             dimensions: engine.dimensions(),
@@ -97,6 +101,11 @@ impl Encoder {
         self.precision
     }
 
+    /// The ways in which a text's rows become one. There are none if each token keeps its own.
+    pub fn pooling(&self) -> Result<Vec<Pooling>> {
+        Ok(self.engine.borrow()?.model.network.pooling.clone())
+    }
+
     /// A text's ids, with the special tokens and no prompt. They are never cut.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
         process::check()?;
@@ -119,10 +128,17 @@ impl Encoder {
         receiver.await.map_err(|_| pool::lost_task())?
     }
 
+    /// The tokens that a call with these options makes of a text, with its prompt and the special tokens, uncut.
+    pub fn spell(&self, text: &str, options: &CallOptions) -> Result<Vec<SpelledToken>> {
+        process::check()?;
+        let engine = self.engine.get()?;
+        engine.model.tokenizer.spell(&(choose_prompt(&engine, options)? + text))
+    }
+
     /// Begins a call that is given its texts one by one, and can hand over its answers as they come.
     pub fn begin(&self, task: Task, options: &CallOptions) -> Result<Call> {
         let treatment = self.engine.get().and_then(|engine| Treatment::new(engine, task, options));
-        self.pipeline.count_error(treatment).map(Call::new)
+        self.pipelines[0].count_error(treatment).map(Call::new)
     }
 
     fn run(&self, task: Task, items: impl Iterator<Item = impl Push>, options: &CallOptions) -> Result<Answers> {
@@ -254,19 +270,37 @@ impl Encoder {
 
     /// What it has served so far. Each text counts as a request, and each token as a row.
     pub fn metrics(&self) -> Result<PipelineMetrics> {
-        self.pipeline.metrics()
+        let mut total = self.pipelines[0].metrics()?;
+        for pipeline in &self.pipelines[1..] {
+            total.add(&pipeline.metrics()?);
+        }
+        Ok(total)
+    }
+
+    /// Each device's part of [`Self::metrics`], in the order of `devices`. The first has the errors of no one device.
+    pub fn metrics_by_device(&self) -> Result<Vec<PipelineMetrics>> {
+        self.pipelines.iter().map(Pipeline::metrics).collect()
+    }
+
+    /// The time that its calls have spent tokenizing, summed over all threads.
+    pub fn tokenizing_time(&self) -> Result<Duration> {
+        Ok(Duration::from_nanos(self.engine.borrow()?.tokenizing_nanos.load(Relaxed)))
     }
 
     /// Refuses new calls, waits until those that have begun are served, and closes.
     pub fn finish(&self) -> Result<()> {
-        self.pipeline.finish()?;
+        self.pipelines.iter().try_for_each(Pipeline::refuse_new_requests)?;
+        self.pipelines.iter().try_for_each(Pipeline::finish)?;
         self.engine.close();
         Ok(())
     }
 
     /// Like [`Self::finish`], without blocking a thread.
     pub async fn finish_async(&self) -> Result<()> {
-        self.pipeline.finish_async().await?;
+        self.pipelines.iter().try_for_each(Pipeline::refuse_new_requests)?;
+        for pipeline in self.pipelines.iter() {
+            pipeline.finish_async().await?;
+        }
         self.engine.close();
         Ok(())
     }

@@ -52,6 +52,9 @@ pub struct EncoderOptions {
     pub max_waiting: Option<usize>,
     /// How long a call waits for a lane before it gets an error: for ever unless set.
     pub lane_timeout: Option<Duration>,
+    /// The devices that share its work, in place of a context. Each has a copy of the model in its primary context,
+    /// and lanes and a queue of its own.
+    pub devices: Vec<i32>,
 }
 
 /// The options of one call.
@@ -65,6 +68,8 @@ pub struct CallOptions {
     pub dimensions: Option<usize>,
     /// Replaces the encoder's `truncate`.
     pub truncate: Option<bool>,
+    /// Cuts the second text of each pair to this many tokens, before the pair is held to the limit.
+    pub max_document_tokens: Option<usize>,
     /// Gives a classifier's or a reranker's logits, without its activation.
     pub raw: bool,
 }

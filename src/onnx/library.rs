@@ -1,12 +1,13 @@
-//! Finding and starting ONNX Runtime's C library, and the rules for every call into it.
+//! Starting ONNX Runtime's C library, and the rules for every call into it.
 
+use super::c_api::{
+    Functions, ORT_API_VERSION, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr,
+};
 use crate::base::process::{self, InDriver};
-use crate::driver::{file_holding, open_library, symbol};
+use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use once_cell::sync::OnceCell;
-use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr};
-use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -14,22 +15,13 @@ use std::sync::Arc;
 pub(super) const INSTALL: &str = "run `pip install onnxruntime-gpu` (`onnxruntime` will do for the simulator), and \
                                   outside Python set CUSHARE_ONNXRUNTIME to that package's `capi` folder";
 
-static FOLDERS: Mutex<Vec<Utf8PathBuf>> = Mutex::new(Vec::new());
 static RUNTIME: OnceCell<Runtime> = OnceCell::new();
-
-/// Names a folder to search for ONNX Runtime, after `CUSHARE_ONNXRUNTIME` and before the system's library path.
-pub fn add_onnxruntime_folder(folder: &str) {
-    let mut folders = FOLDERS.lock();
-    if folders.iter().all(|known| known != folder) {
-        folders.push(folder.into());
-    }
-}
 
 /// It is never unloaded, and its environment is never released.
 pub(super) struct Runtime {
     pub(super) path: Utf8PathBuf,
     pub(super) version: String,
-    pub(super) api: &'static OrtApi,
+    pub(super) api: Functions,
     pub(super) environment: *mut OrtEnv,
 }
 
@@ -37,27 +29,6 @@ pub(super) struct Runtime {
 unsafe impl Send for Runtime {}
 // SAFETY: as above.
 unsafe impl Sync for Runtime {}
-
-/// The files of a folder whose names begin with `prefix`, in order.
-pub(super) fn files_named(folder: &Utf8Path, prefix: &str) -> Vec<Utf8PathBuf> {
-    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
-    let mut files: Vec<_> =
-        entries.filter(|entry| entry.file_name().starts_with(prefix)).map(|entry| entry.into_path()).collect();
-    files.sort();
-    files
-}
-
-fn candidates() -> Vec<Utf8PathBuf> {
-    const NAME: &str = "libonnxruntime.so";
-    if let Some(chosen) = std::env::var("CUSHARE_ONNXRUNTIME").ok().filter(|path| !path.is_empty()) {
-        let chosen = Utf8PathBuf::from(chosen);
-        let inside = files_named(&chosen, NAME);
-        return if inside.is_empty() { vec![chosen] } else { inside };
-    }
-    let mut paths: Vec<_> = FOLDERS.lock().iter().flat_map(|folder| files_named(folder, NAME)).collect();
-    paths.extend([format!("{NAME}.1").into(), NAME.into()]);
-    paths
-}
 
 /// The official builds report to Microsoft, and the API's own switch comes too late for their first event.
 fn switch_telemetry_off() {
@@ -76,7 +47,7 @@ impl Runtime {
         RUNTIME.get_or_try_init(|| {
             switch_telemetry_off();
             let mut failures = Vec::new();
-            for path in candidates() {
+            for path in libraries::onnxruntime::candidates() {
                 match Self::open(&path) {
                     Ok(runtime) => return Ok(runtime),
                     Err(failure) => failures.push(failure),
@@ -97,14 +68,17 @@ impl Runtime {
         // SAFETY: as above.
         let version = unsafe { CStr::from_ptr((base.GetVersionString)()) }.to_string_lossy().into_owned();
         // SAFETY: as above. A library that is too old gives null.
-        let Some(api) = (unsafe { (base.GetApi)(ORT_API_VERSION).as_ref() }) else {
+        let table = unsafe { (base.GetApi)(ORT_API_VERSION) };
+        if table.is_null() {
             return Err(format!("{path} is version {version}, which is too old"));
-        };
+        }
+        // SAFETY: it is the table of that version.
+        let api = unsafe { Functions::read(table) };
         let mut environment = null_mut();
         // Its errors reach the caller as values, so it need not print them too.
         let level = OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL;
         // SAFETY: the name is a C string, and the status is this call's.
-        unsafe { take_status(api, (api.CreateEnv)(level, c"cushare".as_ptr(), &mut environment)) }
+        unsafe { take_status(&api, (api.CreateEnv)(level, c"cushare".as_ptr(), &mut environment)) }
             .map_err(|failure| format!("{path} did not start, saying {failure}"))?;
         let path = file_holding(get_base as *const c_void).unwrap_or_else(|| path.to_owned());
         Ok(Self { path, version, api, environment })
@@ -112,8 +86,8 @@ impl Runtime {
 }
 
 /// For code that is reached only after `Runtime::get`.
-pub(super) fn api() -> &'static OrtApi {
-    RUNTIME.get().expect("ONNX Runtime has been loaded").api
+pub(super) fn api() -> &'static Functions {
+    &RUNTIME.get().expect("ONNX Runtime has been loaded").api
 }
 
 /// What ONNX Runtime said of a call that failed.
@@ -136,7 +110,7 @@ impl From<Failure> for CudaError {
 
 /// # Safety
 /// The status came from `api`, and is not used again.
-pub(super) unsafe fn take_status(api: &OrtApi, status: OrtStatusPtr) -> Result<(), Failure> {
+pub(super) unsafe fn take_status(api: &Functions, status: OrtStatusPtr) -> Result<(), Failure> {
     if status.0.is_null() {
         return Ok(());
     }

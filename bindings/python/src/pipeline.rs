@@ -15,7 +15,7 @@ use crate::generated::Pipeline;
 use crate::host::Readable;
 use crate::lease::Acquired;
 use crate::options::GivenOptions;
-use crate::{aio, classes, element, gil, interpreter};
+use crate::{aio, classes, element, gil, wheels};
 
 /// A `Layout`, or an array that stands for its own.
 struct Shaped(Layout);
@@ -116,7 +116,7 @@ impl Pipeline {
 
     /// Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
     ///
-    /// A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+    /// A file in cushare's packed format packs its callers. Any other packs only if `max_packed_requests` is set,
     /// and a check shows no change in its answers.
     #[staticmethod]
     #[pyo3(
@@ -170,7 +170,8 @@ impl Pipeline {
             max_graph_bytes,
         };
         let options = given.read("Pipeline.from_onnx")?;
-        interpreter::call_in(py, "cushare._onnxruntime", "add_wheel_folders", ())?;
+        // `sys.path` may have grown since the import.
+        wheels::add_package_folders(py)?;
         Ok(Self::wrap(gil::release(py, || options.into_builder(&context)?.build_from_onnx(path))?))
     }
 
