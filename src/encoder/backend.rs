@@ -147,6 +147,8 @@ impl Loader<'_> {
         // The simulator would take minutes over a full pack.
         let crowds = (!driver::load()?.is_simulator()).then_some(self.limits);
         let first = if model.bfloat16 == Bfloat16::Needed { Precision::Bfloat16 } else { Precision::Float16 };
+        // The sample of a large model takes a while.
+        gpu::check_room(self.context, self.network, first, self.limits)?;
         let (mut pipeline, sample) = threads::both(|| self.pipeline(first), || Sample::new(model))?;
         if sample.is_matched_by(&pipeline, crowds)? {
             return Ok((pipeline, first));

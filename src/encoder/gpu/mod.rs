@@ -59,6 +59,31 @@ fn defers_norms(network: &Network, precision: Precision) -> bool {
     network.has_bert_layers() && precision != Precision::Float32
 }
 
+/// Fails if the network could not fit even the empty device. Otherwise it gives the message for a failure to fit.
+pub(super) fn check_room(
+    context: &Context,
+    network: &Network,
+    precision: Precision,
+    limits: PackLimits,
+) -> Result<String> {
+    let (free, total) = {
+        let _active = context.shared.get()?.core.activate()?;
+        crate::driver::memory::device_usage()?
+    };
+    let weights = memory::weight_bytes(network, precision);
+    let lanes = Scratch::bytes(network, precision, limits).saturating_mul(limits.lanes);
+    let needed = weights.saturating_add(lanes);
+    let shortage = format!(
+        "the model needs {needed} bytes in {precision}, {weights} for its weights and {lanes} for its lanes, and \
+             the device has {free} of {total} bytes free. Lower `lanes`, `max_tokens` and `max_packed_rows`, or use a \
+             smaller model"
+    );
+    if needed > total {
+        return Err(CudaError::OutOfMemory(shortage));
+    }
+    Ok(shortage)
+}
+
 struct LaneMemory {
     scratch: Scratch,
     /// The scratch and all the weights.
@@ -93,21 +118,7 @@ impl GpuNetwork {
             }
         }
 
-        let (free, total) = {
-            let _active = context.shared.get()?.core.activate()?;
-            crate::driver::memory::device_usage()?
-        };
-        let weights = memory::weight_bytes(network, precision);
-        let lanes = Scratch::bytes(network, precision, limits).saturating_mul(limits.lanes);
-        let needed = weights.saturating_add(lanes);
-        let shortage = format!(
-            "the model needs {needed} bytes in {precision}, {weights} for its weights and {lanes} for its lanes, and \
-             the device has {free} of {total} bytes free. Lower `lanes`, `max_tokens` and `max_packed_rows`, or use a \
-             smaller model"
-        );
-        if needed > total {
-            return Err(CudaError::OutOfMemory(shortage));
-        }
+        let shortage = check_room(context, network, precision, limits)?;
         // What is not free may be in the context's pool, so only an attempt tells.
         match Self::upload(context, network, precision, generation, limits) {
             Err(CudaError::OutOfMemory(cause)) => bail!(OutOfMemory, "{shortage}. While it was loaded, {cause}"),

@@ -36,7 +36,7 @@ impl Side {
     }
 
     /// Takes at least `bytes` from the kept end of a text, or all of it.
-    fn take<'a>(self, text: &mut &'a str, bytes: usize) -> &'a str {
+    pub(super) fn take<'a>(self, text: &mut &'a str, bytes: usize) -> &'a str {
         let (taken, rest) = match self {
             Self::Left => {
                 let (rest, taken) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(bytes)));

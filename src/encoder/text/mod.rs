@@ -184,9 +184,10 @@ impl Tokenizer {
         let fit = match &self.chat {
             Some(chat) => {
                 let layout = chat.layout(second.is_some(), !prompt.is_empty())?;
-                self.encode_in_layout(layout, [prompt, first, second.unwrap_or("")], limit, truncate, out)?
+                let second = self.cut_document(second.unwrap_or(""), limit)?;
+                self.encode_in_layout(layout, [prompt, first, second], limit, out)?
             }
-            None => self.encode_with_special_tokens(prompt, first, second, limit, truncate, out)?,
+            None => self.encode_with_special_tokens(prompt, first, second, limit, out)?,
         };
         while out.len() > start + 1 && out.last().map(|token| token.id) == self.dropped_at_end {
             out.pop();
@@ -194,15 +195,29 @@ impl Tokenizer {
         Ok(fit)
     }
 
+    /// A template takes a text, and not its ids. So this finds, by halving, a part that has no more tokens than allowed.
+    fn cut_document<'a>(&self, text: &'a str, limit: Limit) -> Result<&'a str> {
+        let most = limit.second_tokens;
+        let fits = |part| -> Result<bool> { Ok(self.leading_ids(["", part], most + 1)?.len() <= most) };
+        if most > limit.tokens || fits(text)? {
+            return Ok(text);
+        }
+        let part = |bytes| self.cut_side.take(&mut { text }, bytes);
+        let (mut enough, mut too_many) = (0, text.len());
+        while enough + 1 < too_many {
+            let bytes = enough.midpoint(too_many);
+            if fits(part(bytes))? {
+                enough = bytes;
+            } else {
+                too_many = bytes;
+            }
+        }
+        Ok(part(enough))
+    }
+
     /// A text that is cut keeps the end of its template, since that is where the model gives its answer.
-    fn encode_in_layout(
-        &self,
-        layout: &Layout,
-        texts: [&str; 3],
-        limit: usize,
-        truncate: bool,
-        out: &mut Vec<Token>,
-    ) -> Result<Fit> {
+    fn encode_in_layout(&self, layout: &Layout, texts: [&str; 3], limit: Limit, out: &mut Vec<Token>) -> Result<Fit> {
+        let Limit { tokens: limit, truncate, .. } = limit;
         let mut ids = excerpt::ids(&self.splitter, &layout.fill(texts), limit.saturating_add(1), self.cut_side)?;
         if ids.len() > limit && !truncate {
             return Ok(Fit::TooLong);
@@ -224,8 +239,7 @@ impl Tokenizer {
         prompt: &str,
         first: &str,
         second: Option<&str>,
-        limit: usize,
-        truncate: bool,
+        limit: Limit,
         out: &mut Vec<Token>,
     ) -> Result<Fit> {
         let template = if second.is_some() { &self.pair } else { &self.single };

@@ -1,6 +1,6 @@
 //! Tests of the shortcuts against the plain way. Python's suite compares the ids with transformers'.
 
-use super::{Fit, Tokenizer, TokenizerSettings, excerpt::Side};
+use super::{Chat, Fit, Tokenizer, TokenizerSettings, excerpt::Side};
 use crate::encoder::{hub::Files, network::Token};
 use crate::error::Result;
 use serde_json::{Map, Value, json};
@@ -193,4 +193,21 @@ fn files_that_cannot_be_used_are_refused_by_name() {
         let error = folder.try_open().err().expect(words).to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_document_is_cut_to_its_own_limit_within_a_chat_template() {
+    let folder = byte_pairs().with("chat_template.jinja", "{{ messages[0].content }}:{{ messages[1].content }}</s>");
+    let files = Files::open(folder.path.path().to_str().unwrap(), None).unwrap();
+    let mut tokenizer = folder.open();
+    tokenizer.use_chat(Chat::read(&files, &TokenizerSettings::default()).unwrap().unwrap());
+    let encode = |document: &str, second_tokens| {
+        let mut tokens = Vec::new();
+        let limit = Limit { tokens: 20, truncate: false, second_tokens };
+        assert_eq!(tokenizer.encode("", "tea", Some(document), limit, &mut tokens).unwrap(), Fit::Fits);
+        tokens.iter().map(|token| token.id).collect::<Vec<_>>()
+    };
+    // Each of these letters is two tokens.
+    assert_eq!(encode(&"\u{e9}".repeat(100_000), 7), whole(&tokenizer, "tea:\u{e9}\u{e9}\u{e9}</s>"));
+    assert_eq!(encode("tea tea", 2), whole(&tokenizer, "tea:tea tea</s>"));
 }

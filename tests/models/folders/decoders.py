@@ -17,6 +17,7 @@ from folders.parts import (
     UNICODE,
     Case,
     add_module,
+    scale_weights,
     trap,
     update_json,
     write_classifier,
@@ -96,6 +97,8 @@ def qwen3_plain(folder: Path) -> Case:
 
 def write_language_reranker(folder: Path, *, is_tied: bool) -> None:
     write_network(folder, "Qwen3", "ForCausalLM", tie_word_embeddings=is_tied)
+    # The table may also be the head, whose logits should be about as large as other heads'.
+    scale_weights(folder, {"embed_tokens.weight": 0.15})
     write_qwen_byte_pairs(folder, ends_texts=False)
     update_json(folder / "tokenizer_config.json", chat_template=PAIR_TEMPLATE)
 
