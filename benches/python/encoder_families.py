@@ -109,14 +109,17 @@ def compare(workload: Workload, options: argparse.Namespace) -> list[tuple[Figur
             write_expected(workload, case, model, requests[case])
             own[case] = measure_case(workload, case, "python", partial(encoder.embed, texts), encoder.precision)
 
-    dtype = "float32" if SIMULATED else "float16"
-    with cushare.transformers.pipeline(model, pooling=pooling, dtype=dtype, max_packed_requests=512) as pipeline:
+    return [(own[case], measure_rival(workload, case, model, requests[case])) for case in own]
 
-        def embed(case: str) -> Floats:
-            return np.stack(pipeline.run_many(requests[case]))
 
-        subject = "cushare.transformers"
-        return [(own[case], measure_case(workload, case, subject, partial(embed, case), dtype)) for case in own]
+def measure_rival(workload: Workload, case: str, model: Any, requests: list[Ids]) -> Figure:
+    """It is told the longest text, since its attention has a grid for that length."""
+    dtype, pooling = "float32" if SIMULATED else "float16", MODELS[workload.model][1]
+    limits: dict[str, Any] = {"max_sizes": {"tokens": max(map(len, requests))}, "max_packed_requests": 512}
+    with cushare.transformers.pipeline(model, pooling=pooling, dtype=dtype, **limits) as pipeline:
+        return measure_case(
+            workload, case, "cushare.transformers", lambda: np.stack(pipeline.run_many(requests)), dtype
+        )
 
 
 def main() -> int:

@@ -1,6 +1,6 @@
 //! Tests of the shortcuts against the plain way. Python's suite compares the ids with transformers'.
 
-use super::{Chat, Fit, Tokenizer, TokenizerSettings, excerpt::Side};
+use super::{Chat, Fit, Limit, Tokenizer, TokenizerSettings, excerpt::Side};
 use crate::encoder::{hub::Files, network::Token};
 use crate::error::Result;
 use serde_json::{Map, Value, json};
