@@ -136,9 +136,15 @@ fn a_second_device_with_no_room_leaves_nothing_on_the_first() {
             // What a context keeps after its first encoder is no leak.
             drop(open(in_float32(&[0]))?);
             refused!(open(in_float32(&[1])), OutOfMemory);
-            let before = (live_objects(), simulator.counts());
+            // Uploads' pooled staging and events are left out, since their number depends on how far the stream lags.
+            let held = || {
+                let objects = live_objects();
+                let counts = simulator.counts();
+                (objects, counts.streams, counts.modules, counts.graphs, counts.device_allocations, counts.device_bytes)
+            };
+            let before = held();
             refused!(open(in_float32(&[0, 1])), OutOfMemory, "device 1");
-            Ok(assert_eq!((live_objects(), simulator.counts()), before))
+            Ok(assert_eq!(held(), before))
         });
         Ok(())
     });
