@@ -238,7 +238,7 @@ class VirtualThreadTest : SdkTest() {
         val caller = threads.submit {
             Thread.currentThread().interrupt()
             pipeline.checkAdds(3)
-            assertEquals(true, bodyThread?.let { it !== Thread.currentThread() })
+            assertEquals("cushare-lane", bodyThread?.name)
             assertTrue(Thread.interrupted())
             assertRefused<CudaException.InvalidArgument>("12") { pipeline.run(direct(16), direct(12), intSignature(3)) }
         }
