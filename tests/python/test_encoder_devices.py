@@ -57,7 +57,8 @@ def test_a_spread_list_keeps_its_ranks_and_its_rows_for_tokens():
     documents = [f"{text} {TEXTS[place % 7]}" for place, text in enumerate(TEXTS * 2)]
     with open_folder("rerank_token_types") as one, open_folder("rerank_token_types", devices=[0, 1]) as two:
         ranks = sorted(two.rerank("tea", documents), key=lambda rank: rank.index)
-        assert_close([[rank.score] for rank in ranks], one.score(("tea", document) for document in documents))
+        expected = one.score(("tea", document) for document in documents)
+        assert_close(np.float32([[rank.score] for rank in ranks]), expected)
         assert min(served(two)) > 0
     with open_folder("classify_tokens") as one, open_folder("classify_tokens", devices=[0, 1]) as two:
         assert_close(np.vstack(two.classify_tokens(documents)), np.vstack(one.classify_tokens(documents)))
