@@ -3,7 +3,7 @@
 
 need javac openjdk-17-jdk-headless
 need mvn maven
-export OPT_OUT_TRACKING=true DO_NOT_TRACK=1 ORT_DISABLE_TELEMETRY=1
+export DO_NOT_TRACK=1 ORT_DISABLE_TELEMETRY=1
 
 maven() {
   # A build is too short to repay the optimising compiler. Kotlin's daemon may not answer in time on a busy machine.

@@ -15,7 +15,7 @@ PYTHON_TARGET=$TARGET/python
 # The tests that need the second environment's packages. ci/test-examples runs them, and ci/test-python the rest.
 # shellcheck disable=SC2034
 MODEL_TESTS=(tests/python/test_{architectures,callers_benchmark,examples,export,service,torch_calls,torch_tracking}.py
-  tests/python/test_{onnx,transformers}*.py)
+  tests/python/test_{langchain,onnx,transformers}*.py)
 
 # Makes a virtual environment: make_venv DIR
 make_venv() {

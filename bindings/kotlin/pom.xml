@@ -37,6 +37,13 @@
       <artifactId>jna</artifactId>
       <version>5.18.1</version>
     </dependency>
+    <!-- Only cushare.langchain4j uses it, and a project that wants that names it too. -->
+    <dependency>
+      <groupId>dev.langchain4j</groupId>
+      <artifactId>langchain4j-core</artifactId>
+      <version>1.24.0</version>
+      <optional>true</optional>
+    </dependency>
   </dependencies>
 
   <build>

@@ -3,9 +3,9 @@
   <modelVersion>4.0.0</modelVersion>
 
   <groupId>cushare</groupId>
-  <artifactId>cushare-example-service</artifactId>
+  <artifactId>cushare-example-search</artifactId>
   <version>0.1.0</version>
-  <description>Serves an ONNX embedding model over OpenAI's HTTP interface</description>
+  <description>Searches documents in process, with an embedder and a reranker behind LangChain4j</description>
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -19,20 +19,15 @@
       <version>0.1.0</version>
     </dependency>
     <dependency>
-      <groupId>ai.djl.huggingface</groupId>
-      <artifactId>tokenizers</artifactId>
-      <version>0.40.0</version>
+      <groupId>dev.langchain4j</groupId>
+      <artifactId>langchain4j</artifactId>
+      <version>1.24.0</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-jdk14</artifactId>
       <version>2.0.17</version>
       <scope>runtime</scope>
-    </dependency>
-    <dependency>
-      <groupId>com.fasterxml.jackson.core</groupId>
-      <artifactId>jackson-databind</artifactId>
-      <version>2.20.1</version>
     </dependency>
     <dependency>
       <groupId>org.junit.jupiter</groupId>
@@ -43,7 +38,7 @@
   </dependencies>
 
   <build>
-    <finalName>embeddings</finalName>
+    <finalName>search</finalName>
     <sourceDirectory>src/main/kotlin</sourceDirectory>
     <testSourceDirectory>src/test/kotlin</testSourceDirectory>
     <plugins>

@@ -1,5 +1,7 @@
 """Serves requests from many threads on every GPU of the machine, with a Pipeline for each that packs its callers.
 
+This is for kernels of your own. An Encoder does the same by itself, given `devices`.
+
 pip install ".[nvrtc]"
 python examples/python/per_device.py        # with no GPU, set CUSHARE_DRIVER=sim
 """

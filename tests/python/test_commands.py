@@ -13,6 +13,8 @@ from support import KERNELS, ROOT, no_hub, python
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
 NEEDS_A_MODEL = "# Needs minilm.onnx"
+# test_langchain.py runs this.
+NEEDS_LANGCHAIN = "# Needs LangChain"
 NEEDS_THE_HUB = "# Downloads"
 needs_the_hub = pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads a model")
 
@@ -68,7 +70,7 @@ def test_the_doctor_gives_a_remedy():
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert samples
-    left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else (NEEDS_A_MODEL, NEEDS_THE_HUB)
+    left_out = (NEEDS_A_MODEL, NEEDS_LANGCHAIN, NEEDS_A_GPU if driver.SIMULATED else NEEDS_THE_HUB)
     runnable = [sample for sample in samples if not sample.startswith(left_out)]
     (tmp_path / "samples.py").write_text("\n".join(runnable))
     shutil.copy(KERNELS, tmp_path)

@@ -8,10 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cushare
+from encoder_answers import MODELS, assert_close
 from support import ROOT, python, same, wait_until
+from test_encoder_sharing import TEXTS
 
 EXAMPLES = ROOT / "examples/python"
 
@@ -48,51 +52,31 @@ def test_threads_that_wait_for_a_device_share_packs(monkeypatch):
 def with_local_ray(home, *arguments):
     # Without this file Ray asks the clouds' metadata services where it is, even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # With those on, Ray Data also queries a Prometheus server.
     # A short path, since sockets go in it.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         local = {"HOME": str(home), "RAY_TMPDIR": folder, "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
         # Despite its name, this keeps Ray on the loopback address on every system.
         result = python(*arguments, cwd=EXAMPLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
     assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.mark.simulator
-def test_a_pipeline_per_ray_actor_uses_every_actor(tmp_path):
-    output = with_local_ray(tmp_path, "ray_actors.py", "--gpus", "2")
-    served = dict(re.findall(r"process (\d+) served (\d+)", output))
-    assert len(served) == 2 and "0" not in served.values() and sum(map(int, served.values())) == 64
-    assert "all 64 results are right" in output
+def test_ray_data_gives_each_row_the_vector_of_its_own_text(tmp_path):
+    model, documents, index = MODELS / "folders/prompt_not_asked_for", tmp_path / "documents", tmp_path / "index"
+    texts = [*TEXTS, "", "thé " * 1000]
+    documents.mkdir()
+    for part in range(4):
+        ids = range(part, len(texts), 4)
+        pq.write_table(pa.table({"id": ids, "text": texts[part::4]}), documents / f"{part}.parquet")
 
+    with_local_ray(tmp_path, "ray_index.py", documents, index, "--model", model, "--gpus", "2")
 
-@pytest.mark.simulator
-def test_calls_that_wait_in_a_ray_actor_share_packs(tmp_path):
-    program = """if True:
-        import numpy as np, ray, ray_actors, support
-
-        class Held(ray_actors.Squarer):
-            async def hold(self, like):
-                self.leases = [await self.pipeline.acquire_async(like, like) for _ in range(ray_actors.LANES)]
-
-            async def waiting(self):
-                return self.pipeline.metrics().waiting
-
-            async def release(self):
-                for lease in self.leases:
-                    lease.close()
-
-        ray.init(num_gpus=1, include_dashboard=False)
-        actor = ray.remote(Held).options(num_gpus=1).remote()
-        requests = [np.arange(count, dtype=np.float32) for count in range(1, 17)]
-        ray.get(actor.hold.remote(requests[0]))
-        results = [actor.serve.remote(request) for request in requests]
-        support.wait_until(lambda: ray.get(actor.waiting.remote()) == 16)
-        ray.get(actor.release.remote())
-        for request, result in zip(requests, ray.get(results), strict=True):
-            support.same(result, request * request)
-        print(ray.get(actor.report.remote()))
-    """
-    assert "served 16 requests in 2 packs" in with_local_ray(tmp_path, "-c", program)
+    rows = pq.read_table(index).sort_by("id")
+    assert rows["text"].to_pylist() == texts
+    with cushare.Encoder(model, truncate=True) as encoder:
+        assert rows["embedding"].type == pa.list_(pa.float32(), encoder.dimensions)
+        assert_close(np.float32(rows["embedding"].to_pylist()), encoder.embed(texts, prompt="passage: "))
 
 
 @pytest.mark.gpu

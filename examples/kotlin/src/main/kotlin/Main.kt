@@ -1,58 +1,28 @@
 package example
 
-import cushare.Context
-import cushare.CudaException
-import cushare.Pipeline
-import cushare.PipelineOptions
-import java.io.IOException
-import java.net.InetSocketAddress
-import kotlin.concurrent.thread
+import cushare.Encoder
+import cushare.EncoderOptions
+import java.io.File
 import kotlin.system.exitProcess
 
-/** A reason why the service cannot start. */
-class StartupError(reason: String) : Exception(reason)
+const val EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+const val RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
-fun loadPipeline(options: Options): Pipeline {
-    val chosen = PipelineOptions(lanes = options.lanes, maxWaiting = options.maxWaiting.toLong())
-    // The pooling, the limit on tokens and the range of ids all come from the file.
-    val pipeline = Context.primary().use { Pipeline.fromOnnx(it, options.model, chosen) }
-    if (pipeline.outputs.first().name != "embedding" || "tokens" !in pipeline.maxSizes) {
-        pipeline.close()
-        throw StartupError("`${options.model}` is not an embedding model from `python -m cushare export`")
-    }
-    return pipeline
-}
-
-private fun start(options: Options): Server {
-    val pipeline = loadPipeline(options)
-    val cutAt = if (options.truncates) pipeline.maxTokens else null
-    val tokenizer = Tokenizer(options.tokenizer, cutAt, options.maxWaiting)
-    if (options.warmsUp) pipeline.warmUpAll()
-    return try {
-        Server(InetSocketAddress(options.host, options.port), Service(options.name, pipeline, tokenizer))
-    } catch (error: IOException) {
-        throw StartupError("cannot listen on ${options.host}:${options.port}: ${error.message}")
-    }
-}
-
-private fun quit(reason: String?): Nothing {
-    System.err.println("error: $reason")
-    exitProcess(1)
-}
-
+/** Indexes each line of a file, and then answers each line of its input. */
 fun main(arguments: Array<String>) {
-    if ("--help" in arguments) return println(USAGE)
-    val server = try {
-        start(parseOptions(arguments.toList()))
-    } catch (error: StartupError) {
-        quit(error.message)
-    } catch (error: CudaException) {
-        quit(error.message)
+    val documents = arguments.singleOrNull()?.let(::File)
+    if (documents == null || !documents.isFile) {
+        System.err.println("usage: java -jar search.jar FILE, where FILE exists and has a document on each line")
+        exitProcess(2)
     }
-    val onSignal = thread(start = false) {
-        server.close()
-        System.err.println("stopped")
+    val options = EncoderOptions(truncate = true)
+    Encoder(EMBEDDER, options).use { embedder ->
+        Encoder(RERANKER, options).use { reranker ->
+            val service = SearchService(embedder, reranker)
+            service.add(documents.readLines())
+            System.`in`.bufferedReader().forEachLine { question ->
+                service.search(question).forEachIndexed { place, document -> println("${place + 1}. $document") }
+            }
+        }
     }
-    Runtime.getRuntime().addShutdownHook(onSignal)
-    System.err.println("running on http://${server.address.hostString}:${server.address.port}")
 }
