@@ -57,6 +57,7 @@ def _element_name(dtype: object) -> str: ...
 def _panic() -> None: ...
 def _required_context() -> Scope: ...
 def _run_for_body(work: Callable[[], None]) -> None: ...
+def _serve(arguments: Sequence[str]) -> int: ...
 
 @final
 class _LoopWaker:
@@ -230,7 +231,7 @@ class Pipeline:
     ) -> Pipeline:
         """Serves an ONNX file with ONNX Runtime. The file declares the arrays, and the options are `Pipeline`'s.
 
-        A file from `python -m cushare export` packs its callers. Any other packs only if `max_packed_requests` is set,
+        A file in cushare's packed format packs its callers. Any other packs only if `max_packed_requests` is set,
         and a check shows no change in its answers.
         """
     @property

@@ -14,16 +14,10 @@ import pytest
 
 import cushare
 from encoder_answers import MODELS, assert_close
-from support import ROOT, python, same, wait_until
+from support import ROOT, python, same, samples, wait_until, with_release
 from test_encoder_sharing import TEXTS
 
 EXAMPLES = ROOT / "examples/python"
-
-
-def samples(page):
-    found = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found
-    return found
 
 
 def test_a_pipeline_per_device_uses_every_device():
@@ -52,9 +46,9 @@ def test_threads_that_wait_for_a_device_share_packs(monkeypatch):
 def with_local_ray(home, *arguments):
     # Without this file Ray asks the clouds' metadata services where it is, even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    # With those on, Ray Data also queries a Prometheus server.
     # A short path, since sockets go in it.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        # Usage statistics are off, which also stops Ray Data from querying a Prometheus server.
         local = {"HOME": str(home), "RAY_TMPDIR": folder, "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
         # Despite its name, this keeps Ray on the loopback address on every system.
         result = python(*arguments, cwd=EXAMPLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
@@ -80,8 +74,10 @@ def test_ray_data_gives_each_row_the_vector_of_its_own_text(tmp_path):
 
 
 @pytest.mark.gpu
-def test_the_samples_of_the_pytorch_page_run_in_order(tmp_path):
-    (tmp_path / "samples.py").write_text("\n".join(samples("pytorch.md")))
+@pytest.mark.parametrize("page", with_release("pytorch.md"))
+def test_the_samples_of_the_pytorch_page_run_in_order(page, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "samples.py").write_text("\n".join(samples(page)))
     result = python("samples.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
@@ -95,5 +91,5 @@ def test_cushare_torch_says_when_pytorch_has_no_gpu():
 
 @pytest.mark.parametrize(("page", "mark"), [("pytorch.md", "# Needs a GPU"), ("tensorrt.md", "# Not run.")])
 def test_samples_that_ci_cannot_run_parse_and_say_so(page, mark):
-    for sample in samples(page):
+    for sample in samples(f"docs/{page}"):
         assert sample.startswith(mark) and ast.parse(sample).body

@@ -12,9 +12,8 @@ from sentence_transformers import SentenceTransformer
 import cushare
 from cushare.langchain import EncoderEmbeddings
 from encoder_answers import MODELS, assert_close, needs_models
-from support import python
+from support import python, samples
 from test_encoder import open_folder
-from test_examples import samples
 
 pytestmark = needs_models
 
@@ -81,6 +80,6 @@ def test_a_vector_store_indexes_and_retrieves_from_tasks():
 
 
 def test_the_guides_sample_runs():
-    (sample,) = [sample for sample in samples("python.md") if sample.startswith("# Needs LangChain")]
+    (sample,) = [sample for sample in samples("docs/python.md") if sample.startswith("# Needs LangChain")]
     result = python("-c", sample)
     assert result.returncode == 0, result.stderr

@@ -43,7 +43,9 @@ mod results;
 mod run;
 mod run_many;
 mod scopes;
+mod serve;
 mod spec;
+mod wheels;
 
 #[allow(clippy::complexity, clippy::style, clippy::empty_docs, reason = "one template for all calls")]
 #[allow(deprecated, reason = "Python has no `unsafe`, and its callers give their word by calling")]
@@ -64,9 +66,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     aio::register(module)?;
     body::register(module)?;
     folder::register(module)?;
+    serve::register(module)?;
     spec::register(module)?;
     logging::install(module)?;
     gil::install(module)?;
     exit::install(module)?;
+    wheels::add_package_folders(module.py())?;
     module.setattr("_version", env!("CARGO_PKG_VERSION"))
 }
