@@ -13,6 +13,8 @@ from support import KERNELS, ROOT, no_hub, python, samples, with_release
 NEEDS_A_GPU = "# Needs a GPU"
 # test_onnx_real.py runs these.
 NEEDS_A_MODEL = "# Needs ONNX Runtime"
+# test_langchain.py runs this.
+NEEDS_LANGCHAIN = "# Needs LangChain"
 NEEDS_THE_HUB = "# Downloads"
 needs_the_hub = pytest.mark.skipif(not driver.SIMULATED, reason="it is not run on a GPU machine: it downloads a model")
 
@@ -71,7 +73,7 @@ for name in ("python.md", "kernels.md", "migrating.md", "testing.md"):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
-    left_out = (NEEDS_A_MODEL, NEEDS_A_GPU) if driver.SIMULATED else (NEEDS_A_MODEL, NEEDS_THE_HUB)
+    left_out = (NEEDS_A_MODEL, NEEDS_LANGCHAIN, NEEDS_A_GPU if driver.SIMULATED else NEEDS_THE_HUB)
     runnable = [sample for sample in samples(page) if not sample.startswith(left_out)]
     for library, module in {"PyTorch": "torch", "numba-cuda": "numba.cuda"}.items():
         if any(sample.startswith(f"{NEEDS_A_GPU}, and {library}") for sample in runnable):
