@@ -52,6 +52,8 @@ def main() -> None:
         fn_constructor_args=[options.model],
         compute=ray.data.ActorPoolStrategy(size=gpus),
         num_gpus=1,
+        # Otherwise each actor reserves a CPU, and with no more CPUs than GPUs the reading never starts.
+        num_cpus=0,
         batch_size=TEXTS_IN_BATCH,
         batch_format="pyarrow",
     )

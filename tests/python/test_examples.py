@@ -51,11 +51,12 @@ def with_local_ray(home, *arguments):
         # Usage statistics are off, which also stops Ray Data from querying a Prometheus server.
         local = {"HOME": str(home), "RAY_TMPDIR": folder, "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
         # Despite its name, this keeps Ray on the loopback address on every system.
-        result = python(*arguments, cwd=EXAMPLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
+        result = python(*arguments, cwd=EXAMPLES, seconds=400, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", **local)
     assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.simulator
+@pytest.mark.timeout(420)  # Ray Data starts a dozen processes, which is slow on a small, busy machine.
 def test_ray_data_gives_each_row_the_vector_of_its_own_text(tmp_path):
     model, documents, index = MODELS / "folders/prompt_not_asked_for", tmp_path / "documents", tmp_path / "index"
     texts = [*TEXTS, "", "thé " * 1000]
