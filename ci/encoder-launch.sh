@@ -17,16 +17,17 @@ case $(basename "$0") in
     OMP_NUM_THREADS=1 python3 tests/models/make_folders.py models/folders >/dev/null &
     ./cushare encoder::gpu
     wait $!
-    CUSHARE_TEST_MODELS=$files/models python3 -m pytest -q -p no:cacheprovider \
+    CUSHARE_TEST_MODELS=$files/models OMP_NUM_THREADS=1 python3 -m pytest -q -p no:cacheprovider --numprocesses 8 \
       tests/python/test_encoder{,_folders,_precision,_real,_shapes,_sharing}.py "$@"
     ;;
   bench) python3 benches/python/encoder.py --tokenizer "$minilm/tokenizer.json" --bundle "$here/.." "$@" ;;
   bench-families) python3 benches/python/encoder_families.py --tokenizer "$minilm/tokenizer.json" "$@" ;;
   soak) python3 tests/python/soak_encoder.py "$minilm" "$@" ;;
   sanitize)
+    # One test at a time. With several, memcheck reports spoilt captures, and racecheck can take all the memory.
     for tool in memcheck racecheck synccheck initcheck; do
-      compute-sanitizer --error-exitcode 1 --tool "$tool" ./cushare encoder::gpu --skip large_packs "$@" >"$tool.log" 2>&1 ||
-        echo "$tool" >>failed &
+      compute-sanitizer --error-exitcode 1 --tool "$tool" ./cushare encoder::gpu --skip large_packs --test-threads 1 "$@" \
+        >"$tool.log" 2>&1 || echo "$tool" >>failed &
     done
     wait
     tail -n 20 ./*.log
