@@ -16,7 +16,7 @@ use futures_channel::oneshot;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A model that takes texts and gives vectors or scores, on kernels of the SDK's own. It needs only the driver.
 ///
@@ -132,7 +132,10 @@ impl Encoder {
     pub fn spell(&self, text: &str, options: &CallOptions) -> Result<Vec<SpelledToken>> {
         process::check()?;
         let engine = self.engine.get()?;
-        engine.model.tokenizer.spell(&(choose_prompt(&engine, options)? + text))
+        let began = Instant::now();
+        let tokens = engine.model.tokenizer.spell(&(choose_prompt(&engine, options)? + text));
+        engine.tokenizing_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        tokens
     }
 
     /// Begins a call that is given its texts one by one, and can hand over its answers as they come.

@@ -318,6 +318,51 @@ def test_run_many_takes_lists_or_flat_arrays(ctx, kernels, packed):
     same(np.concatenate(pipeline.run_many(requests, requests)), flat + 1)
 
 
+@pytest.mark.parametrize("most_rows", [4096, 128])
+def test_warming_up_many_covers_every_pack_and_shows_the_body_no_longer_request(ctx, kernels, most_rows):
+    sizes_seen = []
+
+    def body(lane):
+        sizes_seen.append(lane.shape[0])
+        kernels.add_to(lane.input, lane.output, 1, lane.shape[0])
+        kernels.add_to(lane.offsets, copied, 0, lane.offsets.nbytes // 4)
+
+    copied = ctx.upload(np.zeros(17, np.int32))
+    flat, offsets = ints(16 * 9), np.arange(17) * 9
+    with cushare.Pipeline(ctx, body, lanes=1, max_packed_requests=16, max_packed_rows=most_rows) as pipeline:
+        pipeline.warm_up_many(flat, flat, offsets=offsets)
+        assert np.diff(np.frombuffer(copied.download(), np.int32)).max() == 9
+        calls = len(sizes_seen)
+        same(pipeline.run_many(flat, np.empty_like(flat), offsets=offsets), flat + 1)
+        assert len(sizes_seen) == calls
+
+
+def test_wide_rows_are_still_packed_in_multiples_of_16(ctx):
+    rows_seen = []
+    wide = np.zeros((5, 768), np.float32)
+    with cushare.Pipeline(
+        ctx, lambda lane: rows_seen.append(lane.shape[0]), max_packed_requests=4, graphs=False
+    ) as one:
+        one.run_many(wide, np.empty_like(wide), offsets=[0, 2, 5])
+    assert rows_seen == [16]
+
+
+def test_a_lease_that_comes_back_late_for_its_lane_still_times_out(ctx, kernels):
+    loop = asyncio.new_event_loop()
+    with cushare.Pipeline(ctx, kernels.adder(1), lanes=1, lane_timeout_ms=1000) as pipeline:
+        with pipeline.acquire(ints(1), ints(1)):
+            late = loop.create_task(pipeline.acquire_async(ints(1), ints(1)))
+            loop.run_until_complete(asyncio.sleep(0))
+        # The stopped loop's lane is taken back for this lease, and a time-out then shows that its second has passed.
+        with pipeline.acquire(ints(1), ints(1)):
+            with pytest.raises(TimeoutError):
+                elsewhere(lambda: serves(pipeline))
+            for _ in range(5):
+                loop.run_until_complete(asyncio.sleep(0))
+            assert isinstance(late.exception(), TimeoutError)
+    loop.close()
+
+
 def test_run_many_pools_packed_requests(ctx, kernels):
     def body(lane):
         kernels.segment_sum.launch(lane.offsets.nbytes // 4 - 1, 1, lane.input, lane.offsets, lane.output)

@@ -181,3 +181,15 @@ def test_under_a_memory_cap_a_crowd_gets_right_answers_or_4xx_and_memory_returns
         print(
             f"resident: {resident:.0f} MiB before, {server.mib('VmHWM'):.0f} at most, {server.mib('VmRSS'):.0f} after"
         )
+
+
+def test_under_a_memory_cap_huge_texts_that_begin_with_long_blanks_do_no_harm():
+    widening = "".join("a" + " " * 2**power for power in range(8, 19))
+    texts = [widening + ("a" + " " * 2**18) * gaps + "\ufdfa" * 1_500_000 for gaps in (2, 16)] * 3
+    with serving("--model", FOLDERS / "whitespace_unigram", "--truncate") as server:
+        server.answer("/embed", inputs="a")
+        cap = int((server.mib("VmSize") + 1024) * MIB)
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (cap, cap))
+        with ThreadPoolExecutor(len(texts)) as threads:
+            statuses = list(threads.map(lambda text: server.post("/embed", {"inputs": text})[0], texts))
+        assert statuses == [200, 413] * 3

@@ -93,7 +93,9 @@ def test_predict_takes_a_text_a_pair_or_a_list_of_either(server, classifier):
 
 
 def test_tokenize_spells_each_token_and_never_cuts(server, embedder):
+    seconds = server.metric("tokenizing_seconds_total")
     short, long = server.answer("/tokenize", inputs=["Unbaked", TOO_LONG])
+    assert server.metric("tokenizing_seconds_total") > seconds
     assert [token["text"] for token in short] == ["[CLS]", "un", "##ba", "##ked", "[SEP]"]
     assert [token["special"] for token in short] == [True, False, False, False, True]
     assert [token["id"] for token in long] == list(embedder.tokenize(TOO_LONG))

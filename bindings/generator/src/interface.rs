@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use uniffi_meta::{
-    EnumMetadata, EnumShape, FieldMetadata, FnParamMetadata, Metadata, MethodMetadata, ObjectImpl, PassBy,
-    RecordMetadata, Type, UniffiTraitMetadata,
+    DefaultValueMetadata, EnumMetadata, EnumShape, FieldMetadata, FnParamMetadata, LiteralMetadata, Metadata,
+    MethodMetadata, ObjectImpl, PassBy, RecordMetadata, Type, UniffiTraitMetadata,
 };
 
 use crate::rules::{self, Rule, Rules};
@@ -142,6 +142,15 @@ fn check_fields<'a>(fields: impl IntoIterator<Item = &'a FieldMetadata>) -> Resu
     fields.into_iter().try_for_each(|field| check_type(&field.ty))
 }
 
+/// An `optional` parameter that can be null is null unless it is given. The UDL cannot say so before a record, since
+/// UniFFI's own Python would then have a parameter with a default before one without.
+fn with_implied_default(mut input: FnParamMetadata) -> FnParamMetadata {
+    if input.optional && matches!(input.ty, Type::Optional { .. }) {
+        input.default.get_or_insert(DefaultValueMetadata::Literal(LiteralMetadata::None));
+    }
+    input
+}
+
 /// UniFFI has one struct for each sort of callable, all with these fields.
 macro_rules! call {
     ($item:ident, $role:expr, $output:expr, $rule:expr) => {
@@ -151,7 +160,7 @@ macro_rules! call {
             output: $output,
             name: $item.name,
             doc: $item.docstring.unwrap_or_default(),
-            inputs: $item.inputs,
+            inputs: $item.inputs.into_iter().map(with_implied_default).collect(),
             throws: $item.throws.is_some(),
             is_async: $item.is_async,
             rule: $rule,

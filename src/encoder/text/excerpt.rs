@@ -4,7 +4,7 @@
 //! mostly spaces, or one word that is unknown. Such a stretch is found by its adding no tokens, and then skipped.
 
 use super::splitter::Splitter;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use serde::Deserialize;
 
 /// How many tokens next to an excerpt's cut are not trusted. It exceeds the pieces of WordPiece's longest word.
@@ -12,6 +12,12 @@ const MARGIN: usize = 128;
 
 /// The first excerpt has this many bytes for each token that is wanted, which is enough for most prose.
 const BYTES_FOR_A_TOKEN: usize = 6;
+
+/// Splitting dense text can take 200 times its size, and a stretch with few tokens says nothing about the next.
+const LARGEST_GROWTH: usize = 512 << 10;
+
+/// An excerpt may always grow to this. Only a text whose first tokens are all far apart needs more.
+const LARGEST_EXCERPT: usize = 2 << 20;
 
 /// How a word that repeats itself is split depends on its length modulo that of its pieces, even at its far end.
 /// So a huge word is shortened by a multiple of this, which most small numbers divide.
@@ -118,8 +124,15 @@ impl Excerpt<'_> {
     /// Reads from `unread` until there are enough ids, at least `step` bytes at a time.
     fn grow(&mut self, mut unread: &str, enough: usize, step: usize) -> Result<()> {
         while !unread.is_empty() && self.ids.len() < enough {
+            if self.text.len() > LARGEST_EXCERPT.max(step.saturating_mul(8)) {
+                let (bytes, tokens) = (self.text.len(), self.ids.len());
+                bail!(
+                    TooLarge,
+                    "a text has only {tokens} tokens in {bytes} bytes, and goes on: remove its long blanks"
+                );
+            }
             // Doubling keeps the work of splitting the excerpt again and again in proportion to its length.
-            let mut bytes = step.max(self.text.len());
+            let mut bytes = step.max(self.text.len().min(LARGEST_GROWTH));
             if self.splitter.splits_long_words() && self.idle.is_empty() {
                 bytes = self.side.round_up_to_word(unread, bytes);
             }
@@ -179,6 +192,23 @@ impl Excerpt<'_> {
 mod tests {
     use super::*;
     use crate::encoder::text::tests::{Folder, families};
+
+    #[test]
+    fn a_sparse_beginning_does_not_let_in_megabytes_of_dense_text() {
+        let widening: String = (8..19).map(|power| format!("a{}", " ".repeat(1 << power))).collect();
+        let far_apart = format!("a{}", " ".repeat(1 << 18));
+        for tokenizer in families().iter().map(Folder::open) {
+            for gaps in [2, 16] {
+                let text = [widening.clone(), far_apart.repeat(gaps), "a ".repeat(3_000_000)].concat();
+                let (splitter, side) = (&tokenizer.splitter, Side::Right);
+                let mut excerpt = Excerpt { splitter, side, text: String::new(), ids: Vec::new(), idle: Vec::new() };
+                match excerpt.grow(&text, 200, 1200) {
+                    Ok(()) => assert!((200..=LARGEST_GROWTH / 2 + 200).contains(&excerpt.ids.len())),
+                    Err(error) => assert!(gaps == 16 && error.to_string().contains("long blanks"), "{error}"),
+                }
+            }
+        }
+    }
 
     #[test]
     fn the_excerpt_of_a_huge_text_stays_small() {

@@ -107,11 +107,18 @@ pub(crate) async fn keep_lane(scheduler: &Arc<Scheduler>, only_lane: Option<usiz
     // `finish` then knows of this caller while it is absent.
     let _call = BatchGuard::new(scheduler)?;
     let mut admission = only_lane.map_or(Admission::New, Admission::ForLane);
+    let began = Instant::now();
+    let is_out_of_time = || scheduler.options().lane_timeout.is_some_and(|timeout| began.elapsed() >= timeout);
     loop {
         let answer = join(scheduler, [Job::for_lane()], admission, Start::AtOnce, None)?.remove(0).await?;
         scheduler.lapses_in_a_row.store(0, Relaxed);
         match answer {
             Answer::Lane(lane) => return scheduler.check().map(|()| lane),
+            // Each new place in the queue has a deadline of its own, which a caller who is always late would never meet.
+            _ if only_lane.is_none() && is_out_of_time() => {
+                scheduler.check()?;
+                return scheduler.take_idle().ok_or_else(|| scheduler.timed_out());
+            }
             _ => admission = only_lane.map_or(Admission::Resumed, Admission::ForLane),
         }
     }

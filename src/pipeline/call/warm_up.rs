@@ -5,7 +5,7 @@ use super::{Batch, waiting};
 use crate::base::report;
 use crate::error::{Result, bail};
 use crate::pipeline::lane::{Capture, Executor};
-use crate::pipeline::pack::{self, Job, Needs, Placement, Plan};
+use crate::pipeline::pack::{self, Extent, Job, Needs, Placement, Plan};
 use crate::pipeline::request::{Request, Sizes};
 use crate::pipeline::scheduler::Scheduler;
 use rustc_hash::FxHashSet;
@@ -14,6 +14,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
+
+/// Largest first, each with the rows of requests that fill it.
+type Plans = Vec<(Plan, Vec<usize>)>;
 
 /// Runs a plan on each lane in turn, with filler for its inputs and requests of these rows, and captures it.
 pub(crate) fn plan(scheduler: &Arc<Scheduler>, plan: &Plan, rows: impl Iterator<Item = usize> + Clone) -> Result<()> {
@@ -35,12 +38,7 @@ pub(crate) fn batch(scheduler: &Arc<Scheduler>, batch: &Batch) -> Result<()> {
     let jobs = batch.jobs(&scheduler.executor, None)?;
     let mut warmed = FxHashSet::default();
     for turn in jobs.chunks(serve::jobs_in_a_turn(scheduler, &jobs)) {
-        let mut plans = plans_for(scheduler, &turn[0])?;
-        // With declared arrays, its packs depend on who else is waiting, so all sizes are warmed up.
-        if let (None, Some(extent)) = (&scheduler.executor.packing, turn[0].extent()) {
-            plans.retain(|(plan, _)| plan.rows() == extent.capacity.size_for(pack::rows_needed(turn)));
-        }
-        for (one, rows) in plans {
+        for (one, rows) in plans_for_turn(scheduler, turn)? {
             if warmed.insert(one.clone()) {
                 plan(scheduler, &one, rows.into_iter())?;
             }
@@ -49,8 +47,23 @@ pub(crate) fn batch(scheduler: &Arc<Scheduler>, batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-/// Every plan in which jobs like this one can run, largest first, each with the rows of requests that fill it.
-fn plans_for(scheduler: &Scheduler, job: &Job) -> Result<Vec<(Plan, Vec<usize>)>> {
+/// The plans in which jobs that join the queue together can run.
+fn plans_for_turn(scheduler: &Scheduler, turn: &[Job]) -> Result<Plans> {
+    // With declared arrays, its packs depend on who else is waiting.
+    let (None, Some(extent)) = (&scheduler.executor.packing, turn[0].extent()) else {
+        return plans_for(scheduler, &turn[0]);
+    };
+    // Without them, only these requests show which lengths the body can take.
+    let mut rows: Vec<_> = turn.iter().map(|job| job.rows).collect();
+    if pack::is_one_pack(turn) {
+        return Ok(vec![(extent.plan(pack::rows_needed(turn), Placement::default(), scheduler.options())?, rows)]);
+    }
+    rows.sort_unstable();
+    plans_of_every_size(scheduler, extent, rows[0], rows[rows.len() - 1])
+}
+
+/// Every plan in which jobs like this one can run.
+fn plans_for(scheduler: &Scheduler, job: &Job) -> Result<Plans> {
     let extent = match &job.needs {
         Needs::OwnRun(plan) => return Ok(vec![(plan.clone(), vec![job.rows])]),
         Needs::PlaceInPack(extent) => extent,
@@ -60,6 +73,10 @@ fn plans_for(scheduler: &Scheduler, job: &Job) -> Result<Vec<(Plan, Vec<usize>)>
         Some(axis) => (axis.min, axis.max.unwrap_or(usize::MAX)),
         None => (1, 1),
     };
+    plans_of_every_size(scheduler, extent, shortest, longest)
+}
+
+fn plans_of_every_size(scheduler: &Scheduler, extent: &Extent, shortest: usize, longest: usize) -> Result<Plans> {
     let smallest = extent.capacity.size_for(shortest);
     let mut plans = Vec::new();
     for size in extent.capacity.sizes_above(0).filter(|&size| size >= smallest) {

@@ -185,7 +185,12 @@ impl Packing {
             rows = rows.min(limit.saturating_sub(cost.total(0, requests)) / cost.per_row);
         }
         let row_bytes = if self.row_axis.is_some() { input.per_row } else { input.per_request };
-        let smallest_step = 1 << (SMALLEST_STEP_BYTES / row_bytes.max(1)).clamp(1, SMALLEST_STEP).ilog2();
+        let smallest_step = if self.has_positions {
+            1 << (SMALLEST_STEP_BYTES / row_bytes.max(1)).clamp(1, SMALLEST_STEP).ilog2()
+        } else {
+            // A body with no declared arrays is promised multiples of this, and may work in tiles.
+            SMALLEST_STEP
+        };
         let rounding = if options.spare_rows_are_free {
             Rounding::TwoInEachDoubling
         } else if options.rounds_up {

@@ -91,6 +91,12 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn timed_out(&self) -> CudaError {
+        let Options { lanes, lane_timeout, .. } = self.options();
+        let waited = lane_timeout.unwrap_or_default();
+        CudaError::Timeout(format!("all {lanes} lanes stayed busy for {waited:?}: shed load, or add lanes"))
+    }
+
     fn hold(self: &Arc<Self>, mut lane: Box<LaneState>) -> HeldLane {
         lane.phase = Phase::Fresh;
         HeldLane { lane: Some(lane), scheduler: self.clone() }
@@ -194,10 +200,7 @@ impl Scheduler {
             return false;
         }
         for (_, reply) in self.queue.expire(now) {
-            let Options { lanes, lane_timeout, .. } = self.options();
-            let waited = lane_timeout.unwrap_or_default();
-            let cause = format!("all {lanes} lanes stayed busy for {waited:?}: shed load, or add lanes");
-            send(reply, Err(CudaError::Timeout(cause)));
+            send(reply, Err(self.timed_out()));
         }
         self.queue.backlog().in_line > 0
     }
