@@ -82,7 +82,9 @@ class ArenaTest : SdkTest() {
     fun aFutureSaysWhyItCannotWriteToAConfinedArena() {
         ArenaMemory(12, "ofConfined").use { memory ->
             val out = listOf(HostArray(memory.bytes.asIntBuffer()))
-            val future = addingPipeline(1).runFuture(Request(HostArray(ints(3))), out)
+            val pipeline = addingPipeline(1)
+            // A request that ended before runFuture returned would be written on this thread, which is allowed.
+            val future = pipeline.acquire(intSignature(3)).use { pipeline.runFuture(Request(HostArray(ints(3))), out) }
             assertRefused<CudaException.WrongThread>("Arena.ofShared") { future.outcome() }
             assertEquals(0, memory.bytes.getInt(0))
         }
