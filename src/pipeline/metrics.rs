@@ -79,14 +79,34 @@ pub struct PipelineMetrics {
     pub pinned_bytes: usize,
 }
 
-#[cfg(feature = "encoder")]
 impl PipelineMetrics {
+    fn empty() -> Self {
+        Self {
+            requests: 0,
+            packs: 0,
+            rows: 0,
+            spare_rows: 0,
+            fill: 1.0,
+            waiting: 0,
+            cancelled: 0,
+            errors: HashMap::new(),
+            queue_time: Histogram::new(&SECONDS),
+            latency: Histogram::new(&SECONDS),
+            pack_size: Histogram::new(&REQUESTS),
+            graphs: 0,
+            device_bytes: 0,
+            pinned_bytes: 0,
+        }
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.requests += other.requests;
         self.packs += other.packs;
         self.rows += other.rows;
         self.spare_rows += other.spare_rows;
-        self.fill = fill(self.rows, self.spare_rows);
+        if self.rows + self.spare_rows > 0 {
+            self.fill = self.rows as f64 / (self.rows + self.spare_rows) as f64;
+        }
         self.waiting += other.waiting;
         self.cancelled += other.cancelled;
         for (kind, count) in &other.errors {
@@ -101,11 +121,6 @@ impl PipelineMetrics {
     }
 }
 
-fn fill(rows: usize, spare_rows: usize) -> f64 {
-    let rows_run = rows + spare_rows;
-    if rows_run == 0 { 1.0 } else { rows as f64 / rows_run as f64 }
-}
-
 /// One run on a lane.
 #[derive(Clone, Copy)]
 pub(crate) struct RunSummary {
@@ -115,51 +130,17 @@ pub(crate) struct RunSummary {
     pub(crate) spare_rows: usize,
 }
 
-/// What one lane has served.
-struct LaneTotals {
-    rows: usize,
-    spare_rows: usize,
-    queue_time: Histogram,
-    latency: Histogram,
-    pack_size: Histogram,
-}
-
-impl LaneTotals {
-    fn new() -> Self {
-        Self {
-            rows: 0,
-            spare_rows: 0,
-            queue_time: Histogram::new(&SECONDS),
-            latency: Histogram::new(&SECONDS),
-            pack_size: Histogram::new(&REQUESTS),
-        }
-    }
-
-    fn add(&mut self, other: &Self) {
-        self.rows += other.rows;
-        self.spare_rows += other.spare_rows;
-        self.queue_time.add(&other.queue_time);
-        self.latency.add(&other.latency);
-        self.pack_size.add(&other.pack_size);
-    }
-}
-
-#[derive(Clone, Default)]
-struct Failures {
-    cancelled: usize,
-    errors: HashMap<String, usize>,
-}
-
 pub(crate) struct Recorder {
     /// Apart, so that threads on different lanes write no memory in common.
-    lanes: Vec<CachePadded<Mutex<LaneTotals>>>,
-    failures: Mutex<Failures>,
+    lanes: Vec<CachePadded<Mutex<PipelineMetrics>>>,
+    /// The errors and cancellations, which belong to no lane.
+    failures: Mutex<PipelineMetrics>,
 }
 
 impl Recorder {
     pub(crate) fn new(lanes: usize) -> Self {
-        let lanes = (0..lanes).map(|_| CachePadded::new(Mutex::new(LaneTotals::new()))).collect();
-        Self { lanes, failures: Mutex::default() }
+        let lanes = (0..lanes).map(|_| CachePadded::new(Mutex::new(PipelineMetrics::empty()))).collect();
+        Self { lanes, failures: Mutex::new(PipelineMetrics::empty()) }
     }
 
     /// Notes a run that has just finished, and served these jobs. Each has its arrival, and its count of requests.
@@ -173,6 +154,8 @@ impl Recorder {
             requests += count;
         }
         if requests > 0 {
+            totals.requests += requests;
+            totals.packs += 1;
             totals.rows += run.rows;
             totals.spare_rows += run.spare_rows;
             totals.pack_size.observe(requests as f64, 1);
@@ -182,7 +165,7 @@ impl Recorder {
     #[cfg(feature = "encoder")]
     pub(crate) fn forget_runs(&self) {
         for lane in &self.lanes {
-            *lane.lock() = LaneTotals::new();
+            *lane.lock() = PipelineMetrics::empty();
         }
     }
 
@@ -203,26 +186,10 @@ impl Recorder {
 
     /// Without the figures that describe the present.
     pub(crate) fn totals(&self) -> PipelineMetrics {
-        let mut all = LaneTotals::new();
+        let mut all = self.failures.lock().clone();
         for lane in &self.lanes {
             all.add(&lane.lock());
         }
-        let Failures { cancelled, errors } = self.failures.lock().clone();
-        PipelineMetrics {
-            requests: all.latency.count,
-            packs: all.pack_size.count,
-            rows: all.rows,
-            spare_rows: all.spare_rows,
-            fill: fill(all.rows, all.spare_rows),
-            waiting: 0,
-            cancelled,
-            errors,
-            queue_time: all.queue_time,
-            latency: all.latency,
-            pack_size: all.pack_size,
-            graphs: 0,
-            device_bytes: 0,
-            pinned_bytes: 0,
-        }
+        all
     }
 }

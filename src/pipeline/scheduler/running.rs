@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 /// How long a lane waits for a task to read its results.
 const RESULTS_PATIENCE: Duration = Duration::from_micros(200);
-/// How long it waits for the caller who is to keep it. Each lapse in a row halves this, so that a stopped event loop
-/// with many tasks is soon passed.
+/// How long it waits for a lease's caller to collect it. The wait halves each time that the caller before did not come,
+/// so that the many tasks of a stopped event loop do not each hold the lane for this long.
 const LEASE_PATIENCE: Duration = Duration::from_millis(50);
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
