@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use heck::ToShoutySnakeCase;
-use uniffi_meta::{EnumMetadata, FieldMetadata, RecordMetadata};
+use uniffi_meta::{EnumMetadata, FieldMetadata, RecordMetadata, Type};
 
 use super::types::{self, EXCEPTION, ident, is_index};
 use super::{block, kdoc};
@@ -39,7 +39,42 @@ pub fn record(interface: &Interface, record: &RecordMetadata) -> Result<String> 
         ""
     };
     let parent = if rule.kotlin_idioms { format!(" : {name}Idioms()") } else { String::new() };
-    Ok(block(&format!("data class {name}{constructor}{}{parent}", fields(interface, &record.fields)?), &members))
+    let class = block(&format!("data class {name}{constructor}{}{parent}", fields(interface, &record.fields)?), &members);
+    Ok(if rule.kotlin_builder { class + "\n" + &builder(interface, record) } else { class })
+}
+
+fn builder(interface: &Interface, record: &RecordMetadata) -> String {
+    let name = &record.name;
+    let mut body = format!("private var options = {name}()\n\n");
+    for field in &record.fields {
+        body += &kdoc(field.docstring.as_deref().unwrap_or_default());
+        body += &setters(interface, field);
+    }
+    body += &format!("fun build(): {name} = options\n");
+    kdoc(&format!("Makes [{name}] from Java. An option that is not set keeps its default."))
+        + &block(&format!("class {name}Builder internal constructor()"), &body)
+}
+
+/// A list can also be given item by item. A map, such as `maxSizes`, gains an entry with each call of `maxSize`.
+fn setters(interface: &Interface, field: &FieldMetadata) -> String {
+    let option = ident(&field.name);
+    let spell = |ty| types::spell(interface, ty);
+    let setter = |name: &str, parameters: String, value: &str| {
+        format!("fun {name}({parameters}) = apply {{ options = options.copy({option} = {value}) }}\n\n")
+    };
+    let ty = if let Type::Optional { inner_type } = &field.ty { inner_type } else { &field.ty };
+    match ty {
+        Type::Sequence { inner_type } => {
+            setter(&option, format!("values: {}", spell(ty)), "values.toList()")
+                + &setter(&option, format!("vararg values: {}", spell(inner_type)), "values.toList()")
+        }
+        Type::Map { key_type, value_type } => setter(
+            option.trim_end_matches('s'),
+            format!("key: {}, value: {}", spell(key_type), spell(value_type)),
+            &format!("options.{option}.orEmpty() + (key to value)"),
+        ),
+        _ => setter(&option, format!("value: {}", spell(ty)), "value"),
+    }
 }
 
 fn is_plain(item: &EnumMetadata) -> bool {
