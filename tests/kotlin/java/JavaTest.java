@@ -124,7 +124,7 @@ class JavaTest extends SdkTest {
             List<Results> both = pipeline.runManyFuture(List.of(byPosition, byName)).get();
             assertArrayEquals(new int[] {8}, both.get(1).get(0).getInts());
             int[] out = new int[2];
-            pipeline.runManyFuture(List.of(byPosition), List.of(List.of(new HostArray(out)))).get();
+            pipeline.runFuture(byPosition, List.of(new HostArray(out))).get();
             assertArrayEquals(new int[] {2, 3}, out);
             assertThrows(CudaException.InvalidArgument.class, () -> pipeline.run(new Request((HostArray) null)));
 

@@ -154,19 +154,12 @@ class RequestTest : SdkTest() {
     }
 
     @Test
-    fun runManyFillsAllOfOutOrNone() = runBlocking {
+    fun runManyChecksEveryRequestBeforeAnyStarts() = runBlocking {
         val pipeline = tokenPipeline()
-        val arrays = List(3) { listOf(IntArray(2), IntArray(1)) }
-        val out = arrays.map { own -> own.map { HostArray(it) } }
-        val requests = List(3) { tokenRequest(2, it) }
-        assertRefused<CudaException.InvalidArgument>("3 requests") { pipeline.runMany(requests, out.take(2)) }
         assertRefused<CudaException.InvalidArgument>("request 2") {
-            pipeline.runManyAsync(requests.take(2) + tokenRequest(2, 999), out)
+            pipeline.runManyAsync(List(2) { tokenRequest(2, it) } + tokenRequest(2, 999))
         }
-        assertTrue(arrays.flatten().all { array -> array.all { it == 0 } })
-
-        pipeline.runManyAsync(requests, out)
-        assertEquals(listOf(1, 2, 1, 2, 3, 5, 3, 4, 9), arrays.flatten().flatMap { it.toList() })
+        assertEquals(0, pipeline.metrics().requests)
         assertEquals(emptyList<Any>(), pipeline.runMany(emptyList()))
     }
 

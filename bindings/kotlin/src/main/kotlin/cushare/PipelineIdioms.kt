@@ -25,7 +25,7 @@ sealed class PipelineIdioms {
     fun run(request: Request): Results = call(request).run()
 
     /** The same, with an array in [out] for each result. On an error, none of them is written. */
-    fun run(request: Request, out: List<HostArray>): Unit = call(request, out).run()
+    fun run(request: Request, out: List<HostArray>): Unit = self.fillingCall(request, out).run()
 
     /** Runs one request of one input, waits for it, and fills [result], which may be the same array. */
     fun run(request: HostArray, result: HostArray) {
@@ -48,7 +48,7 @@ sealed class PipelineIdioms {
     suspend fun runAsync(request: Request): Results = call(request).runAsync()
 
     /** The same, with an array in [out] for each result. On an error or a cancellation, none of them is written. */
-    suspend fun runAsync(request: Request, out: List<HostArray>): Unit = call(request, out).runAsync()
+    suspend fun runAsync(request: Request, out: List<HostArray>): Unit = self.fillingCall(request, out).runAsync()
 
     /** The same, for inputs by position. */
     suspend fun runAsync(inputs: List<HostArray>, outputs: List<HostArray>): Unit = runAsync(Request(inputs), outputs)
@@ -64,7 +64,7 @@ sealed class PipelineIdioms {
      * If it fails, times out or is cancelled, none of them is ever written.
      */
     fun runFuture(request: Request, out: List<HostArray>): CompletableFuture<Void?> =
-        callFuture { call(request, out).map { null } }
+        callFuture { self.fillingCall(request, out).map { null } }
 
     /** The same, for inputs by position. */
     fun runFuture(inputs: List<HostArray>, outputs: List<HostArray>): CompletableFuture<Void?> =
@@ -79,9 +79,6 @@ sealed class PipelineIdioms {
      * They join the queue a few packs at a time, so other callers are served meanwhile.
      */
     fun runMany(requests: List<Request>): List<Results> = self.allocatingCall(requests, outputNames).run()
-
-    /** The same, with a list of arrays in [out] for each request. On an error, none of them is written. */
-    fun runMany(requests: List<Request>, out: List<List<HostArray>>): Unit = self.fillingCall(requests, out).run()
 
     /**
      * Runs many requests, spread over the lanes, and leaves their results in order in [results].
@@ -106,17 +103,9 @@ sealed class PipelineIdioms {
     suspend fun runManyAsync(requests: List<Request>): List<Results> =
         self.allocatingCall(requests, outputNames).runAsync()
 
-    /** The same, with a list of arrays in [out] for each request. */
-    suspend fun runManyAsync(requests: List<Request>, out: List<List<HostArray>>): Unit =
-        self.fillingCall(requests, out).runAsync()
-
     /** [runManyAsync] for Java, with the rules of [runFuture]. */
     fun runManyFuture(requests: List<Request>): CompletableFuture<List<Results>> =
         callFuture { self.allocatingCall(requests, outputNames) }
-
-    /** The same, with a list of arrays in [out] for each request. */
-    fun runManyFuture(requests: List<Request>, out: List<List<HostArray>>): CompletableFuture<Void?> =
-        callFuture { self.fillingCall(requests, out).map { null } }
 
     /** Waits for a free lane, and runs [block] with its lease. The lane goes back however that ends. */
     suspend fun <T> withLease(signature: Signature, keepOnDevice: Boolean = false, block: suspend (Lease) -> T): T =
@@ -133,8 +122,6 @@ sealed class PipelineIdioms {
         }
 
     private fun call(request: Request) = self.allocatingCall(listOf(request), outputNames).map { it.single() }
-
-    private fun call(request: Request, out: List<HostArray>) = self.fillingCall(listOf(request), listOf(out))
 
     private fun <T> callFuture(prepare: () -> Call<T>): CompletableFuture<T> =
         try {

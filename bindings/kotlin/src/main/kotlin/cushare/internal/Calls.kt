@@ -31,33 +31,26 @@ internal fun Pipeline.allocatingCall(requests: List<Request>, outputNames: List<
     }
 }
 
-/** Prepares requests whose results go to the caller's arrays. Those are checked now, so that all or none are written. */
-internal fun Pipeline.fillingCall(requests: List<Request>, out: List<List<HostArray>>): Call<Unit> {
-    if (out.size != requests.size) {
-        throw CudaException.InvalidArgument("there are ${requests.size} requests, but `out` has arrays for ${out.size}")
-    }
-    if (requests.any(Request::staysOnDevice)) {
+/** Prepares a request whose results go to the caller's arrays. Those are checked now, so that all or none are written. */
+internal fun Pipeline.fillingCall(request: Request, out: List<HostArray>): Call<Unit> {
+    if (request.staysOnDevice) {
         throw CudaException.InvalidArgument("a request that keeps its results on the GPU takes no `out`: leave it out")
     }
-    val targets = out.map { it.toList() }
-    val everyTarget = targets.flatten()
-    for (array in everyTarget) {
+    val targets = out.toList()
+    for (array in targets) {
         requireWritable(array.data)
         array.requireExactSize()
     }
-    val job = jobOf(requests, targets)
+    val job = jobOf(listOf(request), targets.map(HostArray::layout))
     return Call(job) {
-        for (array in everyTarget) requireAccessible(array.data)
-        for ((request, arrays) in targets.withIndex()) {
-            arrays.forEachIndexed { output, array -> job.readOutput(request.toLong(), output.toLong(), array.data) }
-        }
+        for (array in targets) requireAccessible(array.data)
+        for ((output, array) in targets.withIndex()) job.readOutput(0, output.toLong(), array.data)
     }
 }
 
-private fun Pipeline.jobOf(requests: List<Request>, out: List<List<HostArray>>?): Job {
-    val described = requests.mapIndexed { index, request ->
-        val inputs = request.inputs.map { (name, array) -> describe(name, array) }
-        JobRequest(inputs, out?.get(index)?.map(HostArray::layout), request.staysOnDevice)
+private fun Pipeline.jobOf(requests: List<Request>, outputs: List<Layout>?): Job {
+    val described = requests.map { request ->
+        JobRequest(request.inputs.map { (name, array) -> describe(name, array) }, outputs, request.staysOnDevice)
     }
     val hostData = requests.flatMap(Request::inputs).mapNotNull { (_, array) -> hostDataOf(array) }
     return joining(hostData) { nativeJob(it, described) }
