@@ -19,9 +19,7 @@ extension Pipeline {
     let batch = Batch(offsets: offsets, inputRow: inputRow, outputRow: outputRow, pooled: pooled)
     let outputOffsets = pooled ? Array(0...requests.count) : offsets
 
-    var flat: [Input] = []
-    flat.reserveCapacity(requests.reduce(0) { $0 + $1.count })
-    for request in requests { flat += request }
+    let flat = requests.flatMap { $0 }
     let total = try Layout(type, [outputOffsets[requests.count]] + outputRowShape).elementCount()
     let results = try [Output](count: total) { results in
       try flat.withBytes { try runManyBytes($0, into: results, batch: batch) }

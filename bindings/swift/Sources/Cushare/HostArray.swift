@@ -10,6 +10,7 @@ public struct HostArray: Sendable {
     guard try layout.elementCount() == values.count else {
       throw CudaError(.invalidArgument, "the shape \(layout.shape) does not cover \(values.count) elements exactly")
     }
+    try withBytes { _ in }
   }
 
   /// `storage` holds the array's bytes, whatever its own type.
@@ -27,24 +28,18 @@ public struct HostArray: Sendable {
     }
   }
 
+  /// This throws if a struct that conforms to `CudaElement` is not the size of the type that it names.
   func withBytes<Value>(_ body: (UnsafeRawBufferPointer) throws -> Value) throws -> Value {
-    try storage.withBytes(body)
+    try storage.withBytes { bytes in
+      guard try bytes.count == layout.byteCount() else {
+        throw CudaError(.invalidArgument, "an element of \(layout.element) must take \(layout.element.size) bytes")
+      }
+      return try body(bytes)
+    }
   }
 
   mutating func overwrite(with fill: (UnsafeMutableRawBufferPointer) throws -> Void) throws {
     try storage.withUnsafeMutableBytes(fill)
-  }
-
-  /// Its size. This throws if a struct that conforms to `CudaElement` is not the size of the type that it names.
-  func byteCount() throws -> Int {
-    let nbytes = try withBytes { $0.count }
-    guard try nbytes == layout.byteCount() else {
-      throw CudaError(
-        .invalidArgument,
-        "an array of \(layout.element) with the shape \(layout.shape) has \(nbytes) bytes, "
-          + "but each of its elements must take \(layout.element.size)")
-    }
-    return nbytes
   }
 }
 

@@ -1,7 +1,7 @@
 /// The inputs of one request: `[ids, kinds]` by position, or `["ids": ids, "kinds": kinds]` by their declared names.
 public struct PipelineRequest: Sendable {
   let inputs: [(name: String?, array: PipelineArray)]
-  private(set) var outputs: [Layout]?
+  let outputs: [Layout]?
 
   /// A request by position. `outputs` says what the results must be, for a pipeline that does not declare them.
   public init(_ inputs: [any PipelineInput], outputs: [Layout]? = nil) {
@@ -14,12 +14,6 @@ public struct PipelineRequest: Sendable {
     self.inputs = inputs.map { ($0.key, $0.value.pipelineArray) }
     self.outputs = outputs
   }
-
-  func expecting(_ outputs: [Layout]) -> PipelineRequest {
-    var request = self
-    request.outputs = outputs
-    return request
-  }
 }
 
 extension PipelineRequest: ExpressibleByArrayLiteral {
@@ -29,5 +23,6 @@ extension PipelineRequest: ExpressibleByArrayLiteral {
 extension PipelineRequest: ExpressibleByDictionaryLiteral {
   public init(dictionaryLiteral inputs: (String, any PipelineInput)...) {
     self.inputs = inputs.map { name, input in (name, input.pipelineArray) }
+    self.outputs = nil
   }
 }

@@ -1,7 +1,7 @@
 // Arrays in and out of a job. Rust frees a job's inputs and results when its last reference goes.
 
 extension Pipeline {
-  func job(_ requests: [PipelineRequest], keepOnDevice: Bool = false) throws -> Job {
+  func job(_ requests: [PipelineRequest], expecting outputs: [Layout]? = nil, keepOnDevice: Bool = false) throws -> Job {
     var hostArrays: [HostArray] = []
     var described: [JobRequest] = []
     described.reserveCapacity(requests.count)
@@ -16,7 +16,7 @@ extension Pipeline {
           inputs.append(JobInput(name: name, layout: nil, buffer: buffer))
         }
       }
-      described.append(JobRequest(inputs: inputs, outputs: request.outputs, keepOnDevice: keepOnDevice))
+      described.append(JobRequest(inputs: inputs, outputs: outputs ?? request.outputs, keepOnDevice: keepOnDevice))
     }
     return try withBytesEndToEnd(hostArrays) { try job(data: $0, requests: described) }
   }
@@ -25,7 +25,7 @@ extension Pipeline {
 /// Lends the bytes of all the arrays in one piece. They are copied only if there are several.
 private func withBytesEndToEnd(_ arrays: [HostArray], _ body: (UnsafeRawBufferPointer) throws -> Job) throws -> Job {
   if arrays.count == 1 { return try arrays[0].withBytes(body) }
-  let total = try arrays.reduce(0) { try $0 + $1.byteCount() }
+  let total = try arrays.reduce(0) { try $0 + $1.layout.byteCount() }
   let joined = try [UInt8](count: total) { room in
     var start = 0
     for array in arrays {
@@ -39,11 +39,6 @@ private func withBytesEndToEnd(_ arrays: [HostArray], _ body: (UnsafeRawBufferPo
 }
 
 extension Job {
-  /// Runs a job of one request, and gives the layouts of its outputs.
-  func runOne() throws -> [Layout] { try run().first ?? [] }
-
-  func runOneAsync() async throws -> [Layout] { try await runAsync().first ?? [] }
-
   func hostArrays(_ layouts: [Layout], request: Int = 0) throws -> [HostArray] {
     try layouts.enumerated().map { index, layout in
       let bytes = try [UInt8](count: layout.byteCount()) { try readOutput(request: request, output: index, into: $0) }
@@ -64,11 +59,8 @@ extension Job {
     try output.withUnsafeMutableBytes { try readOutput(request: 0, output: 0, into: $0) }
   }
 
-  /// For a request that said what it expects. The sizes are checked first, so that all are written or none.
-  func readOutputs(_ layouts: [Layout], into outputs: inout [HostArray]) throws {
-    guard try layouts.map({ try $0.byteCount() }) == outputs.map({ try $0.byteCount() }) else {
-      throw CudaError(.invalidArgument, "the outputs have the shapes \(layouts.map(\.shape)), unlike their arrays")
-    }
+  /// The same, so Rust has checked every size, and all are written.
+  func readOutputs(into outputs: inout [HostArray]) throws {
     for index in outputs.indices {
       try outputs[index].overwrite { try readOutput(request: 0, output: index, into: $0) }
     }
