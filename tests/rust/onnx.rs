@@ -1,12 +1,27 @@
 //! Pipelines from ONNX files. The Python suite, which can write such files, covers their variety.
 
 use crate::support::*;
+use std::io::Write;
 
 const TINY: &[u8] = include_bytes!("../models/tiny-v1.onnx");
 const TINY_SAMPLES: &str = include_str!("../models/tiny-v1.txt");
 
+/// A GPU machine may lack the library. On the simulator it is required, so that CI cannot skip these tests.
+fn is_skipped() -> bool {
+    let finding = diagnose_onnxruntime();
+    let is_skipped = finding.remedy.is_some() && simulator().is_none();
+    if is_skipped {
+        // The harness would hide what `eprintln!` writes.
+        writeln!(std::io::stderr(), "skipped a test that needs ONNX Runtime: {}", finding.detail).unwrap();
+    }
+    is_skipped
+}
+
 #[test]
 fn onnx_file() {
+    if is_skipped() {
+        return;
+    }
     scenario(|context| {
         let samples = samples(TINY_SAMPLES);
         let foreign = ForeignContext::new();
@@ -51,6 +66,9 @@ fn bad_onnx_file() {
 
 #[test]
 fn options_may_lower_a_files_limits_but_not_raise_them() {
+    if is_skipped() {
+        return;
+    }
     scenario(|context| {
         let file = file_of(TINY);
         let pipeline = Pipeline::builder(context).lanes(1).max_size("tokens", 8).build_from_onnx(&file)?;

@@ -4,6 +4,12 @@ import XCTest
 final class OnnxTests: CushareTest {
   private let tinyModel = testFile("tests/models/tiny-v1.onnx")
 
+  /// A GPU machine may lack the library. On the simulator it is required, so that CI cannot skip these tests.
+  override func setUpWithError() throws {
+    let finding = diagnoseOnnxruntime()
+    try XCTSkipIf(finding.remedy != nil && !Driver.isSimulated, "it needs ONNX Runtime: \(finding.detail)")
+  }
+
   func test_onnxFile_givesTheOriginalModelsVectorsFromSharedPacks() async throws {
     let samples = try Sample.all(in: testFile("tests/models/tiny-v1.txt"))
     let pipeline = try Pipeline(context: .primary(), onnx: tinyModel)
