@@ -1,4 +1,4 @@
-//! A pipeline's options. Every language gets its defaults from here.
+//! A pipeline's options. These are the defaults in every language, and a test holds the UDL's to them.
 
 use std::time::Duration;
 
