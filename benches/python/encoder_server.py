@@ -41,13 +41,14 @@ def _cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def _check(workload: Workload, responses: Path, in_request: int, count: int) -> None:
+def _check(workload: Workload, responses: Path, in_request: int) -> None:
+    """Only the first texts have references, and the first connection begins with those."""
     vectors = np.load(workload.expected("list"))
     for line in responses.read_text().splitlines():
         number, _, response = line.partition(" ")
         rows = [np.frombuffer(base64.b64decode(each["embedding"]), "<f4") for each in json.loads(response)["data"]]
         first = int(number) * in_request
-        if first < count:
+        if first < len(vectors):
             # With the right vectors of the texts before these, since the check counts from the first text.
             workload.check("list", np.concatenate([vectors[:first], rows]))
 
@@ -66,7 +67,7 @@ def _measure(workload: Workload, load: Path, subject: str, *command: object) -> 
             cpu_before = _cpu_seconds(pid)
             rate, p50, p99 = json.loads(subprocess.check_output([str(each) for each in arguments]))
             cores = round((_cpu_seconds(pid) - cpu_before) / (1.5 * workload.seconds), 1)
-            _check(workload, responses, in_request, len(np.load(workload.expected("list"))))
+            _check(workload, responses, in_request)
             note = f"{in_request} in a request, from {connections}"
             figures.append(Figure(workload.model, case, subject, rate * in_request, p50, p99, cores, note=note))
     return figures

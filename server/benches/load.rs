@@ -1,8 +1,8 @@
-//! A load generator for benches/python/server.py: `load PORT CONNECTIONS SECONDS BODIES RESPONSES`.
+//! A load generator for benches/python/encoder_server.py: `load PORT CONNECTIONS SECONDS BODIES RESPONSES`.
 //!
 //! Each connection posts lines of the file BODIES to `/v1/embeddings` on loopback, one at a time. Any status but 200 ends
-//! the run. It prints its figures as JSON, and writes each connection's last response to RESPONSES, after the number of
-//! its body. It uses the standard library alone, so that `rustc -O` builds it.
+//! the run. It prints its figures as JSON, and writes each connection's first and last responses to RESPONSES, each after
+//! the number of its body. It uses the standard library alone, so that `rustc -O` builds it.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -14,8 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 #[derive(Default)]
 struct Record {
     latencies: Vec<Duration>,
-    last_request: usize,
-    last_response: Vec<u8>,
+    /// The first and the last, each with the number of its body.
+    responses: Vec<(usize, Vec<u8>)>,
 }
 
 fn read_response(connection: &mut BufReader<TcpStream>, body: &mut Vec<u8>) -> Result<()> {
@@ -42,12 +42,15 @@ fn call(port: u16, requests: &[String], first: usize, start: Instant, end: Insta
     socket.set_nodelay(true)?;
     let mut connection = BufReader::new(socket);
     let mut record = Record::default();
+    let mut response = Vec::new();
     for index in (0..requests.len()).cycle().skip(first) {
         let sent = Instant::now();
         connection.get_mut().write_all(requests[index].as_bytes())?;
-        read_response(&mut connection, &mut record.last_response)?;
-        record.last_request = index;
+        read_response(&mut connection, &mut response)?;
         let answered = Instant::now();
+        if record.responses.is_empty() || answered >= end {
+            record.responses.push((index, response.clone()));
+        }
         if answered >= end {
             break;
         }
@@ -82,8 +85,8 @@ fn main() -> Result<()> {
     })?;
 
     let mut file = std::fs::File::create(responses)?;
-    for record in &records {
-        writeln!(file, "{} {}", record.last_request, str::from_utf8(&record.last_response)?)?;
+    for (index, response) in records.iter().flat_map(|record| &record.responses) {
+        writeln!(file, "{index} {}", str::from_utf8(response)?)?;
     }
     let mut latencies: Vec<_> = records.iter().flat_map(|record| &record.latencies).collect();
     latencies.sort();

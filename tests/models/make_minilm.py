@@ -23,7 +23,6 @@ SENTENCES = [
 
 def main(folder: Path) -> None:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "xenova-minilm.onnx")
-    shutil.copyfile(hf_hub_download(NAME, "tokenizer.json"), folder / "tokenizer.json")
     model = SentenceTransformer(NAME, device="cpu")
     lines = []
     for text, vector in zip(SENTENCES, model.encode(SENTENCES, normalize_embeddings=True), strict=True):

@@ -84,6 +84,19 @@ class Gate:
         vars(self).clear()
 
 
+class OnlyDlpack:
+    """An array that, like a tensor, is exported only through DLPack, and can move meanwhile."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
 def ragged_pipeline(ctx, kernels, *, before=lambda lane: None, values=range(1000), **options):
     """Packs requests of two arrays of one length. It gives `first` plus one, and the sum of `second`."""
 

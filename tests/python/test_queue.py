@@ -13,6 +13,7 @@ import pytest
 
 import cushare
 from support import (
+    OnlyDlpack,
     PATIENCE,
     Kernels,
     check_ragged,
@@ -276,22 +277,9 @@ def test_arrays_of_out_may_interleave_but_not_share_bytes(ctx, kernels):
     same(ctx.upload(ints(6)).download(woven), ints(6).reshape(2, 3))
 
 
-class Resizable:
-    """A host array that, like a tensor, can move while it is exported."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-
 def test_an_array_that_moves_during_an_await_is_found_again_or_refused(ctx, kernels):
     async def run_and_move(to):
-        out = Resizable(ints(4))
+        out = OnlyDlpack(ints(4))
         call = pipeline.run_async(ints(4), out)
         out.array = to
         await call

@@ -7,18 +7,7 @@ import pytest
 
 import cushare
 from cushare import ArraySpec
-from support import ints, queued, same
-
-
-class OnlyDlpack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
+from support import OnlyDlpack, ints, queued, same
 
 
 class OnlyInterface:
