@@ -9,6 +9,7 @@ cd "$ROOT"
 TOOLS=${CUSHARE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cushare-tools}
 # shellcheck disable=SC2034 # The scripts that source this one read it.
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+WHEELS_LIBRARY=$ROOT/build/python/libcushare.so
 mkdir -p "$TOOLS" "$ROOT/build"
 
 fail() {
@@ -39,6 +40,13 @@ need_rust() {
   [ ! -d "$HOME/.cargo/bin" ] || PATH=$PATH:$HOME/.cargo/bin
   command -v cargo >/dev/null || fail "Rust 1.95 or later is missing: install it from https://rustup.rs"
   need cc gcc libc6-dev
+}
+
+# Lets every build of the core embed one build of the simulator, which takes longer than most of them.
+share_simulator() {
+  local version
+  version=$({ rustc --version && find build.rs sim/src -type f | sort | xargs sha256sum; } | sha256sum | cut -c -16)
+  export CUSHARE_SIMULATOR_CACHE=$ROOT/build/simulator/$version
 }
 
 # Installs NVIDIA's wheels in a folder, unless it is there: install_wheels FOLDER REQUIREMENT...
@@ -106,10 +114,10 @@ link_onnx_minilm() {
   ln -s "$CUSHARE_TEST_MODELS/xenova-minilm.onnx" "$1/onnx/model.onnx"
 }
 
-# Builds the library that Kotlin and Swift load, with the simulator inside, as $TARGET/release/libcushare.so.
-build_native() {
-  need_rust
-  cargo build --quiet --release --package cushare --features uniffi
+# Has Kotlin's and Swift's builds take the library that is built with the wheel, so that the core is optimised only once.
+share_wheels_library() {
+  bash ci/python-env.sh
+  export CUSHARE_BUILT_LIBRARY=$WHEELS_LIBRARY
 }
 
 # Prepares for a release build of another copy of the project, which checks that an install works and not how fast it is.

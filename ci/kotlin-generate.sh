@@ -15,5 +15,6 @@ esac
 
 cargo run --quiet --package cushare-generator -- kotlin "$out/kotlin"
 
-build_native
-install -D "$TARGET/release/libcushare.so" "$out/resources/$platform/libcushare.so"
+# The tests name one that they have built already.
+[ -n "${CUSHARE_BUILT_LIBRARY:-}" ] || cargo build --quiet --release --package cushare --features uniffi
+install -D "${CUSHARE_BUILT_LIBRARY:-$TARGET/release/libcushare.so}" "$out/resources/$platform/libcushare.so"

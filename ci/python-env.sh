@@ -1,10 +1,12 @@
 # shellcheck shell=bash
 # Builds the wheel and installs it in a virtual environment, which it puts on PATH. Source it.
 # It sets VENV, WHEEL, and PYTHON_TARGET (cargo's folder). CUSHARE_PYTHON chooses the interpreter.
+# The same build gives the library that Kotlin and Swift load, unless AS_SHIPPED is set: users' wheels lack UniFFI.
 
 # shellcheck source=ci/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 need_rust
+share_simulator
 need python3 python3 python3-venv
 
 base_python=${CUSHARE_PYTHON:-python3}
@@ -32,9 +34,8 @@ need_packages() {
 
 # Writes UniFFI's stock Python bindings and their library, for tests/python/test_stock.py: build_stock DIR
 build_stock() {
-  build_native
   cargo run --quiet --package cushare-bindgen -- generate src/cushare.udl --language python --no-format --out-dir "$1"
-  cp "$TARGET/release/libcushare.so" "$1/"
+  cp "$WHEELS_LIBRARY" "$1/"
 }
 
 # Moves to a second environment, with the wheel, PyTorch and the libraries for models: about 3 GB. The first stays
@@ -52,12 +53,14 @@ use_models_venv() {
 }
 
 install_wheel() {
-  local log=$ROOT/build/python/maturin.log made=$ROOT/build/python/new-wheel
+  local log=$ROOT/build/python/maturin.log made=$ROOT/build/python/new-wheel features=(--features cushare/uniffi)
+  [ -z "${AS_SHIPPED:-}" ] || features=()
   [ -e "$VENV/installed" ] || make_venv "$VENV"
   need_packages 'maturin>=1.16,<2' 'numpy>=1.23'
   rm -rf "$made"
   CARGO_TARGET_DIR=$PYTHON_TARGET "$VENV/bin/maturin" build --release --interpreter "$VENV/bin/python" --out "$made" \
-    >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
+    "${features[@]}" >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
+  [ -n "${AS_SHIPPED:-}" ] || install -C "$PYTHON_TARGET/release/deps/libcushare.so" "$WHEELS_LIBRARY"
   if ! diff -rq "$made" "$VENV/wheel" >/dev/null 2>&1; then
     "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$made"/*.whl >&2
     rm -rf "$VENV/wheel"

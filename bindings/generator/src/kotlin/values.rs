@@ -39,7 +39,8 @@ pub fn record(interface: &Interface, record: &RecordMetadata) -> Result<String> 
         ""
     };
     let parent = if rule.kotlin_idioms { format!(" : {name}Idioms()") } else { String::new() };
-    let class = block(&format!("data class {name}{constructor}{}{parent}", fields(interface, &record.fields)?), &members);
+    let class =
+        block(&format!("data class {name}{constructor}{}{parent}", fields(interface, &record.fields)?), &members);
     Ok(if rule.kotlin_builder { class + "\n" + &builder(interface, record) } else { class })
 }
 
