@@ -13,9 +13,9 @@ import pytest
 
 import cushare
 from support import (
-    OnlyDlpack,
     PATIENCE,
     Kernels,
+    OnlyDlpack,
     check_ragged,
     elsewhere,
     hold_lane,

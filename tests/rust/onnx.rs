@@ -11,7 +11,7 @@ fn is_skipped() -> bool {
     let finding = diagnose_onnxruntime();
     let is_skipped = finding.remedy.is_some() && simulator().is_none();
     if is_skipped {
-        // The harness would hide what `eprintln!` writes.
+        #[expect(clippy::explicit_write, reason = "the harness would hide what `eprintln!` writes")]
         writeln!(std::io::stderr(), "skipped a test that needs ONNX Runtime: {}", finding.detail).unwrap();
     }
     is_skipped

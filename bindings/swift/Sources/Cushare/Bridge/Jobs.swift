@@ -1,7 +1,7 @@
 // Arrays in and out of a job. Rust frees a job's inputs and results when its last reference goes.
 
 extension Pipeline {
-  func job(_ requests: [PipelineRequest], expecting outputs: [Layout]? = nil, keepOnDevice: Bool = false) throws -> Job {
+  func job(_ requests: [PipelineRequest], expecting: [Layout]? = nil, keepOnDevice: Bool = false) throws -> Job {
     var hostArrays: [HostArray] = []
     var described: [JobRequest] = []
     described.reserveCapacity(requests.count)
@@ -16,7 +16,7 @@ extension Pipeline {
           inputs.append(JobInput(name: name, layout: nil, buffer: buffer))
         }
       }
-      described.append(JobRequest(inputs: inputs, outputs: outputs ?? request.outputs, keepOnDevice: keepOnDevice))
+      described.append(JobRequest(inputs: inputs, outputs: expecting ?? request.outputs, keepOnDevice: keepOnDevice))
     }
     return try withBytesEndToEnd(hostArrays) { try job(data: $0, requests: described) }
   }
