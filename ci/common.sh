@@ -156,6 +156,13 @@ run_parts() {
   for part in "${parts[@]}"; do "$part"; done
 }
 
+# Prints a page's samples in one language, from the given one to the last given: samples PAGE LANGUAGE FIRST [LAST]
+samples() {
+  awk -v fence='```'"$2" -v first="$3" -v last="${4:-1000}" '
+    /^```/ { inside = $1 == fence && ++count >= first && count <= last; next }
+    inside' "$ROOT/$1"
+}
+
 # Runs the line of a guide that matches, as written, in a folder: run_guide_line PAGE PATTERN FOLDER
 # Where the line says /path/to/clone, it gets a clone of the last commit.
 run_guide_line() {

@@ -161,6 +161,17 @@ def test_warmed_up(ctx, kernels, caplog):
         assert not calls and pipeline.metrics().graphs == 32
 
 
+def test_warming_up_shows_the_body_no_request_past_the_declared_size(ctx, kernels):
+    lengths = []
+
+    def note_lengths(lane):
+        lengths.extend(np.diff(values(lane.offsets)))
+
+    with ragged_pipeline(ctx, kernels, before=note_lengths, graphs=False) as pipeline:
+        pipeline.warm_up_all()
+    assert lengths == [32] * 8
+
+
 def test_the_body_never_runs_on_the_event_loops_thread(ctx, kernels):
     threads = set()
     with ragged_pipeline(ctx, kernels, before=lambda lane: threads.add(threading.get_ident())) as pipeline:
