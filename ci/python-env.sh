@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Builds the wheel and installs it in a virtual environment, which it puts on PATH. Source it.
 # It sets VENV, WHEEL, and PYTHON_TARGET (cargo's folder).
-# The same build gives the library that Kotlin and Swift load, unless AS_SHIPPED is set: users' wheels lack UniFFI.
+# For the tests, the same build gives the library that Kotlin and Swift load. With WHEEL_PROFILE set to one of cargo's
+# profiles, it builds only the wheel, which then lacks UniFFI, as a user's does.
 
 # shellcheck source=ci/python-venvs.sh
 source "$(dirname "${BASH_SOURCE[0]}")/python-venvs.sh"
@@ -28,14 +29,14 @@ reinstall_wheel() {
 }
 
 install_wheel() {
-  local log=$ROOT/build/python/maturin.log made=$ROOT/build/python/new-wheel features=(--features cushare/uniffi)
-  [ -z "${AS_SHIPPED:-}" ] || features=()
+  local log=$ROOT/build/python/maturin.log made=$ROOT/build/python/new-wheel flags=(--release --features cushare/uniffi)
+  [ -z "${WHEEL_PROFILE:-}" ] || flags=(--profile "$WHEEL_PROFILE")
   [ -e "$VENV/installed" ] || make_venv "$VENV"
   need_packages 'maturin>=1.16,<2' 'numpy>=1.23'
   rm -rf "$made"
-  CARGO_TARGET_DIR=$PYTHON_TARGET "$VENV/bin/maturin" build --release --interpreter "$VENV/bin/python" --out "$made" \
-    "${features[@]}" >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
-  [ -n "${AS_SHIPPED:-}" ] || install -C "$PYTHON_TARGET/release/deps/libcushare.so" "$WHEELS_LIBRARY"
+  CARGO_TARGET_DIR=$PYTHON_TARGET "$VENV/bin/maturin" build "${flags[@]}" --interpreter "$VENV/bin/python" --out "$made" \
+    >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
+  [ -n "${WHEEL_PROFILE:-}" ] || install -C "$PYTHON_TARGET/release/deps/libcushare.so" "$WHEELS_LIBRARY"
   if ! diff -rq "$made" "$VENV/wheel" >/dev/null 2>&1; then
     "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$made"/*.whl >&2
     rm -rf "$VENV/wheel"
