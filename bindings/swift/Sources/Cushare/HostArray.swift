@@ -10,6 +10,7 @@ public struct HostArray: Sendable {
     guard try layout.elementCount() == values.count else {
       throw CudaError(.invalidArgument, "the shape \(layout.shape) does not cover \(values.count) elements exactly")
     }
+    // Checking the size now means that a call never fails after it has written some of its outputs.
     try withBytes { _ in }
   }
 
