@@ -43,6 +43,7 @@ need_rust() {
 }
 
 # Lets every build of the core embed one build of the simulator, which takes longer than most of them.
+# The folder is for today's source, so the variable must not reach a contributor's shell, where that source may change.
 share_simulator() {
   local version
   version=$({ rustc --version && find build.rs sim/src -type f | sort | xargs sha256sum; } | sha256sum | cut -c -16)

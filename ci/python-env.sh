@@ -7,7 +7,6 @@
 # shellcheck source=ci/python-venvs.sh
 source "$(dirname "${BASH_SOURCE[0]}")/python-venvs.sh"
 need_rust
-share_simulator
 
 # A folder of its own: the wheel has other settings than a plain release build, and each would undo the other.
 PYTHON_TARGET=$TARGET/python
@@ -47,6 +46,7 @@ install_wheel() {
 mkdir -p "$ROOT/build/python"
 (
   flock 9
+  share_simulator
   install_wheel
 ) 9>"$ROOT/build/python/lock"
 # shellcheck disable=SC2034
