@@ -121,15 +121,6 @@ share_wheels_library() {
   export CUSHARE_BUILT_LIBRARY=$WHEELS_LIBRARY
 }
 
-# Prepares for a release build of another copy of the project, which checks that an install works and not how fast it is.
-# Under FOLDER, cargo leaves the named packages unoptimised, and FOLDER/target has their dependencies built:
-# prepare_quick_build FOLDER CARGO_FOLDER PACKAGE...
-prepare_quick_build() {
-  mkdir -p "$1/.cargo" "$1/target"
-  cp -a "$2/release" "$1/target"
-  printf '[profile.release.package.%s]\nopt-level = 0\n' "${@:3}" >"$1/.cargo/config.toml"
-}
-
 # Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...
 copy_rust_programs() {
   need python3 python3

@@ -22,9 +22,18 @@ build_stock() {
   cp "$WHEELS_LIBRARY" "$1/"
 }
 
-# Installs the wheel in another environment, after VENV has been changed.
+# Prepares for pip's build of another copy of the project, which checks that an install works and not how fast it is.
+# Under FOLDER, cargo leaves our crates unoptimised, and FOLDER/target has their dependencies built:
+# prepare_quick_build FOLDER
+prepare_quick_build() {
+  mkdir -p "$1/.cargo" "$1/target"
+  cp -a "$PYTHON_TARGET/release" "$1/target"
+  printf '[profile.release.package.%s]\nopt-level = 0\n' cushare cushare-{python,server} >"$1/.cargo/config.toml"
+}
+
+# Replaces the package in the environment that VENV names: reinstall_wheel FILE
 reinstall_wheel() {
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$WHEEL"
+  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$1"
 }
 
 install_wheel() {
@@ -37,7 +46,7 @@ install_wheel() {
     >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
   [ -n "${WHEEL_PROFILE:-}" ] || install -C "$PYTHON_TARGET/release/deps/libcushare.so" "$WHEELS_LIBRARY"
   if ! diff -rq "$made" "$VENV/wheel" >/dev/null 2>&1; then
-    "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall --no-deps "$made"/*.whl >&2
+    reinstall_wheel "$made"/*.whl >&2
     rm -rf "$VENV/wheel"
     mv "$made" "$VENV/wheel"
   fi

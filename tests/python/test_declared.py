@@ -11,7 +11,18 @@ import pytest
 
 import cushare
 from cushare import ArraySpec, Layout
-from support import check_ragged, hold_lane, ints, queued, ragged_pipeline, ragged_request, same, values, wait_until
+from support import (
+    OnlyDlpack,
+    check_ragged,
+    hold_lane,
+    ints,
+    queued,
+    ragged_pipeline,
+    ragged_request,
+    same,
+    values,
+    wait_until,
+)
 
 
 @pytest.fixture
@@ -114,25 +125,12 @@ def test_arrays_on_the_device(ctx, pipeline):
         pipeline.run((first, second), (ctx.upload(first).readonly(), np.zeros((), np.int32)))
 
 
-class Foreign:
-    """Another library's GPU array."""
-
-    def __init__(self, buffer):
-        self.buffer = buffer
-
-    def __dlpack_device__(self):
-        return self.buffer.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.buffer.__dlpack__(**options)
-
-
 def test_other_libraries_gpu_arrays_are_read_and_written(ctx, pipeline):
-    request = [Foreign(ctx.upload(array)) for array in ragged_request(5)]
+    request = [OnlyDlpack(ctx.upload(array)) for array in ragged_request(5)]
     for call in (pipeline.run, lambda *arguments: asyncio.run(pipeline.run_async(*arguments))):
-        out = Foreign(ctx.upload(ints(5))), Foreign(ctx.upload(np.zeros((), np.int32)))
+        out = OnlyDlpack(ctx.upload(ints(5))), OnlyDlpack(ctx.upload(np.zeros((), np.int32)))
         call(request, out)
-        check_ragged((values(out[0].buffer), values(out[1].buffer)[0]), 5)
+        check_ragged((values(out[0].array), values(out[1].array)[0]), 5)
 
 
 @pytest.mark.gpu

@@ -71,10 +71,12 @@ extension Pipeline {
   private func results(of job: Job, layouts: [[Layout]], onDevice: Bool) throws -> [PipelineResult] {
     let names = outputNames.get(from: self)
     return try layouts.enumerated().map { request, own in
-      let arrays: [PipelineArray] =
-        onDevice
-        ? try own.indices.map { .device(try job.deviceOutput(request: request, output: $0)) }
-        : try job.hostArrays(own, request: request).map(PipelineArray.host)
+      let arrays: [PipelineArray]
+      if onDevice {
+        arrays = try own.indices.map { .device(try job.deviceOutput(request: request, output: $0)) }
+      } else {
+        arrays = try job.hostArrays(own, request: request).map(PipelineArray.host)
+      }
       return PipelineResult(arrays: arrays, names: names)
     }
   }
