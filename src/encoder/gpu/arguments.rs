@@ -132,7 +132,6 @@ pub(super) struct Dense {
     pub(super) input: usize,
     pub(super) weight: usize,
     pub(super) bias: usize,
-    pub(super) residual: usize,
     pub(super) output: usize,
     pub(super) inputs: i32,
     pub(super) outputs: i32,

@@ -85,6 +85,18 @@ INLINE void list_tiles(const Embed& embed) {
   }
 }
 
+// Copies the block's tokens to shared memory, so that one read across the bus serves it all. It returns their count.
+INLINE int fetch_tokens(const Embed& embed, int first_row, Token* tokens) {
+  const int rows = min(embed.rows_in_block, embed.rows - first_row);
+  if (threadIdx.x < rows) {
+    const Token token = embed.host_tokens[first_row + threadIdx.x];
+    tokens[threadIdx.x] = token;
+    embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
+  }
+  __syncthreads();
+  return rows;
+}
+
 INLINE Eight sum_of_tables(const Embed& embed, Token token, int column) {
   const int count = embed.width - column;
   Eight sum = load_eight(embed.words + u64(token.id) * embed.width + column, count);
@@ -141,15 +153,8 @@ KERNEL(32 * EMBED_WARPS) embed(const Embed embed) {
     return list_tiles(embed);
   }
 
-  // One read across the bus serves the whole block.
   __shared__ Token tokens[EMBED_MOST_ROWS];
-  const int first_row = (blockIdx.x - 1) * embed.rows_in_block, rows = min(embed.rows_in_block, embed.rows - first_row);
-  if (threadIdx.x < rows) {
-    const Token token = embed.host_tokens[first_row + threadIdx.x];
-    tokens[threadIdx.x] = token;
-    embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
-  }
-  __syncthreads();
+  const int first_row = (blockIdx.x - 1) * embed.rows_in_block, rows = fetch_tokens(embed, first_row, tokens);
   for (int row = threadIdx.x / 32; row < rows; row += EMBED_WARPS) {
     embed_row(embed, tokens[row], first_row + row);
   }

@@ -29,14 +29,12 @@ __device__ __noinline__ float activate(float x, Activation activation) {
   }
 }
 
-// output = activation(input * weight^T + bias) + residual
+// output = activation(input * weight^T + bias)
 struct Dense {
   const int* rows;
   const float* input;
   const float* weight;
   const float* bias;
-  // Null if there is none.
-  const float* residual;
   float* output;
   int inputs;
   int outputs;
@@ -89,9 +87,7 @@ KERNEL(256) dense(const Dense dense) {
       if (row >= rows || column >= dense.outputs) {
         continue;
       }
-      const u64 place = u64(row) * dense.outputs + column;
-      const float value = activate(sums[i][j] + dense.bias[column], dense.activation);
-      dense.output[place] = dense.residual ? value + dense.residual[place] : value;
+      dense.output[u64(row) * dense.outputs + column] = activate(sums[i][j] + dense.bias[column], dense.activation);
     }
   }
 }

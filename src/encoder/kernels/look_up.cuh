@@ -18,16 +18,8 @@ KERNEL(32 * EMBED_WARPS) look_up(const LookUp look_up) {
     return list_tiles(embed);
   }
 
-  // One read across the bus serves the whole block.
   __shared__ Token tokens[EMBED_MOST_ROWS];
-  const int first_row = (blockIdx.x - 1) * embed.rows_in_block, rows = min(embed.rows_in_block, embed.rows - first_row);
-  if (threadIdx.x < rows) {
-    const Token token = embed.host_tokens[first_row + threadIdx.x];
-    tokens[threadIdx.x] = token;
-    embed.is_pooled[first_row + threadIdx.x] = token.is_pooled;
-  }
-  __syncthreads();
-
+  const int first_row = (blockIdx.x - 1) * embed.rows_in_block, rows = fetch_tokens(embed, first_row, tokens);
   for (int row = threadIdx.x / 32; row < rows; row += EMBED_WARPS) {
     const Token token = tokens[row];
     for (int column = 8 * lane_index(); column < embed.width; column += 256) {
