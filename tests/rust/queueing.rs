@@ -123,6 +123,35 @@ fn a_blocking_caller_that_finds_a_free_lane_runs_its_own_job() {
 }
 
 #[test]
+fn a_blocking_caller_that_cannot_share_a_pack_runs_its_own_job_after_waiting() {
+    scenario(|context| {
+        let caller = std::thread::current().id();
+        let builder = Pipeline::builder(context).lanes(1).max_packed_requests(2).graphs(false);
+        let pipeline = builder.build(move |lane| {
+            assert_eq!(std::thread::current().id(), caller);
+            Ok(lane.output()?.copy_from(&*lane.input()?)?)
+        })?;
+        let after_waiting = |call: &mut dyn FnMut() -> Result<()>| {
+            let lease = pipeline.lease(ints(1), false)?;
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    until(|| pipeline.stats().unwrap().waiting > 0);
+                    drop(lease);
+                });
+                call()
+            })
+        };
+        let mut out = [0u8; 3];
+        after_waiting(&mut || pipeline.run(&[1u8, 2, 3], &[3], &mut out))?;
+        assert_eq!(out, [1, 2, 3]);
+        let row = Layout::of::<u8>(&[]);
+        let batch = Batch { offsets: vec![0, 1, 3], input_row: row.clone(), output_row: row, pooled: false };
+        after_waiting(&mut || pipeline.run_many_bytes(&[4, 5, 6], &mut out, &batch))?;
+        Ok(assert_eq!((out, pipeline.stats()?.lane_waits), ([4, 5, 6], 2)))
+    });
+}
+
+#[test]
 fn tasks_that_wait_for_a_lease_and_are_not_polled_hold_no_one_up_and_are_served_later() {
     scenario(|context| {
         let pipeline = Arc::new(Kernels::load(context)?).pipeline(Pipeline::builder(context).lanes(1))?;

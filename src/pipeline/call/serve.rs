@@ -2,6 +2,8 @@
 //!
 //! A caller whose jobs make one pack, and who finds a lane free, would get that lane from the queue at once. So it
 //! takes the lane and starts the pack itself, which saves copying its arrays and waking another thread.
+//! Where callers never share a pack, a blocking one that must queue asks for the lane too. With many more threads than
+//! lanes, that is over twice as fast as having the one poller start and deliver every run.
 
 use super::waiting::{self, BatchGuard, Receipt};
 use crate::base::{heap, wait};
@@ -121,19 +123,24 @@ pub(crate) async fn many(
 /// Serves the jobs of one call. Their results come all together or not at all.
 pub(crate) async fn jobs(scheduler: &Arc<Scheduler>, mut jobs: Jobs<'_>, caller: Caller) -> Result<Served> {
     waiting::check_entry(scheduler)?;
-    match start_on_free_lane(scheduler, &mut jobs, caller)? {
+    // A task's job that can share a pack waits for others. See Note [Bursts].
+    if !pack::is_one_pack(&jobs) || (caller == Caller::Async && jobs[0].extent().is_some()) {
+        return queue_in_turn(scheduler, jobs, caller).await;
+    }
+    let waits_for_lane = caller == Caller::Blocking && scheduler.executor.packing.is_none();
+    let lane = match scheduler.take_idle() {
+        Some(lane) => lane,
+        None if waits_for_lane => waiting::keep_lane(scheduler, None).await?,
+        None => return queue_in_turn(scheduler, jobs, caller).await,
+    };
+    match start_own_pack(lane, &mut jobs, caller)? {
         Some((lane, run)) => wait_for_run(scheduler, lane, run, caller).await,
         None => queue_in_turn(scheduler, jobs, caller).await,
     }
 }
 
-/// There is none if the jobs must go through the queue.
-fn start_on_free_lane(scheduler: &Arc<Scheduler>, jobs: &mut [Job], caller: Caller) -> Result<Option<(HeldLane, Run)>> {
-    // A task's job that can share a pack waits for others. See Note [Bursts].
-    if !pack::is_one_pack(jobs) || (caller == Caller::Async && jobs[0].extent().is_some()) {
-        return Ok(None);
-    }
-    let Some(mut lane) = scheduler.take_idle() else { return Ok(None) };
+/// There is none if a worker must start the jobs.
+fn start_own_pack(mut lane: HeldLane, jobs: &mut [Job], caller: Caller) -> Result<Option<(HeldLane, Run)>> {
     let (state, executor) = lane.with_executor();
     if let (Caller::Async, Needs::OwnRun(plan)) = (caller, &jobs[0].needs)
         && !state.commit_to_quick_replay(&executor.program, plan)

@@ -13,7 +13,7 @@ pub(crate) enum Needs {
     /// A run of its own, at its own size.
     OwnRun(Plan),
     PlaceInPack(Extent),
-    /// The lane itself, which its caller keeps: it is a lease, or a step of warming up.
+    /// The lane itself, which its caller keeps: for a lease, a step of warming up, or a blocking call.
     Lane,
 }
 

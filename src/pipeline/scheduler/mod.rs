@@ -3,7 +3,7 @@
 //!
 //! | Thread | What it does |
 //! |---|---|
-//! | a blocking caller's | all of it, for its own jobs, if it found a lane free |
+//! | a blocking caller's | all of it, for its own jobs, if it found a lane free or queued for one |
 //! | an async caller's | starts a pack if it found a lane free, and a graph for it |
 //! | a worker | starts any other pack, calling the body if need be, and copies out large results |
 //! | the poller | delivers packs, starts a lane's next if that has a graph, and keeps the queue's time |
@@ -51,7 +51,7 @@ pub(crate) struct Scheduler {
     pub(crate) queue: CachePadded<Queue<Box<LaneState>, Queued>>,
     pub(crate) holders: Holders,
     pub(crate) lane_waits: AtomicUsize,
-    /// How many lanes have been taken back since a lease's caller last came for one.
+    /// How many lanes have been taken back since a caller last came for the one that it asked for.
     pub(crate) lapses_in_a_row: AtomicUsize,
     _count: Count,
 }

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 /// How long a lane waits for a task to read its results.
 const RESULTS_PATIENCE: Duration = Duration::from_micros(200);
-/// How long it waits for a lease's caller to collect it. The wait halves each time that the caller before did not come,
+/// How long it waits for the caller who asked for it. The wait halves each time that the caller before did not come,
 /// so that the many tasks of a stopped event loop do not each hold the lane for this long.
-const LEASE_PATIENCE: Duration = Duration::from_millis(50);
+const LANE_PATIENCE: Duration = Duration::from_millis(50);
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(crate) enum Answer {
@@ -99,7 +99,7 @@ impl Pack {
     pub(super) fn new(mut lane: HeldLane, queued: Vec<(Job<'static>, Reply)>) -> Option<Self> {
         let (mut jobs, mut replies): (Vec<_>, Vec<_>) = queued.into_iter().unzip();
         if let Needs::Lane = jobs[0].needs {
-            let patience = LEASE_PATIENCE / (1 << lane.scheduler.lapses_in_a_row.load(Relaxed).min(20));
+            let patience = LANE_PATIENCE / (1 << lane.scheduler.lapses_in_a_row.load(Relaxed).min(20));
             lend(replies.remove(0), Answer::Lane(lane), patience);
             return None;
         }
