@@ -2,7 +2,7 @@
 
 use super::host_code::NO_DYNAMIC_PARALLELISM;
 use super::image::Image;
-use super::outline::Outline;
+use super::outline::{DEVICE_LAUNCH, Outline};
 use crate::base::stats::{Count, Counter};
 use crate::context::{Core, reclaim::JobKind};
 use crate::driver::kernel::{RawFunction, RawModule};
@@ -38,7 +38,7 @@ impl Loaded {
         let raw = match unsafe { RawModule::load(image.bytes()) } {
             Ok(raw) => raw,
             // Such code needs NVIDIA's device runtime linked in.
-            Err((failure, _)) if image.ptx.as_ref().is_some_and(|ptx| ptx.contains("__cudaCDP2Launch")) => {
+            Err((failure, _)) if image.ptx.as_ref().is_some_and(|ptx| ptx.contains(DEVICE_LAUNCH)) => {
                 bail!(Compile, "{name} {NO_DYNAMIC_PARALLELISM} ({})", failure.describe())
             }
             Err((failure, log)) => return Err(load_error(failure, &log, name)),
@@ -49,7 +49,20 @@ impl Loaded {
     /// The context must be current.
     pub(crate) fn function(&self, symbol: &str) -> Result<RawFunction> {
         let found = look_up(symbol, |symbol| self.raw.function(symbol))?;
-        found.ok_or_else(|| CudaError::NotFound(format!("the module has no kernel `{symbol}`")))
+        found.ok_or_else(|| self.explain_missing(symbol))
+    }
+
+    /// A driver may load a relocatable cubin without the kernels whose calls it cannot link.
+    fn explain_missing(&self, symbol: &str) -> CudaError {
+        match self.outline.as_ref().and_then(|outline| outline.kernels.get(symbol)) {
+            Some(kernel) if kernel.launches_a_kernel => {
+                CudaError::Compile(format!("`{symbol}` {NO_DYNAMIC_PARALLELISM}"))
+            }
+            Some(_) => CudaError::Compile(format!(
+                "the driver did not load the kernel `{symbol}`: check that its source defines all that it uses"
+            )),
+            None => CudaError::NotFound(format!("the module has no kernel `{symbol}`")),
+        }
     }
 
     /// The symbols of its kernels. The context must be current.

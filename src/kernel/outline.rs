@@ -3,6 +3,9 @@
 use super::signature::{self, Kind};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// How the names begin of the device runtime's functions that launch a kernel from a kernel.
+pub(super) const DEVICE_LAUNCH: &str = "__cudaCDP2Launch";
+
 #[derive(Default)]
 pub(super) struct Outline {
     pub(super) kernels: BTreeMap<String, KernelOutline>,
@@ -15,6 +18,7 @@ pub(super) struct KernelOutline {
     /// Those that it refers to, itself or through what it calls.
     pub(super) variables: BTreeSet<String>,
     pub(super) has_grid_barrier: bool,
+    pub(super) launches_a_kernel: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +69,8 @@ impl Outline {
             let used = variables.keys().filter(|variable| words.contains(variable.as_str())).cloned().collect();
             // A grid's barrier finds its counter through these registers, and traps if the launch gave it none.
             let has_grid_barrier = words.contains("%envreg1") && words.contains("trap");
-            kernels.insert(name, KernelOutline { parameters, variables: used, has_grid_barrier });
+            let launches_a_kernel = words.iter().any(|word| word.starts_with(DEVICE_LAUNCH));
+            kernels.insert(name, KernelOutline { parameters, variables: used, has_grid_barrier, launches_a_kernel });
         }
         Self { kernels, variables }
     }

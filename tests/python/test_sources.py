@@ -151,6 +151,20 @@ def test_a_launch_from_a_kernel_is_named(ctx, prelude, options):
     assert "dynamic parallelism" in advice_for(ctx, source, options)
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("body", "cause"), [("child<<<1, 1>>>();", "dynamic parallelism is not supported"), ("absent();", "defines all")]
+)
+def test_a_kernel_that_the_driver_leaves_out_of_a_module_is_explained(ctx, body, cause):
+    source = f"__device__ void absent();\n__global__ void child() {{}}\n__global__ void k() {{ {body} }}"
+    module = ctx.compile(source, ["-rdc=true"])
+    # Driver 580 answers so for the first of these: the module loads, and the kernel is not found.
+    cushare.Simulator().fail_call("cuModuleGetFunction", 1, 500)
+    with pytest.raises(cushare.CompileError, match=cause):
+        module.kernel("k")
+    module.kernel("child").launch(1, 1)
+
+
 def test_an_error_is_that_of_the_source_as_written(ctx):
     with pytest.raises(cushare.CompileError, match=r"source\.cu\(2\).*undeclared"):
         ctx.compile("#include <stdio.h>\n__global__ void k() { undeclared(); }")
