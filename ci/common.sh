@@ -101,7 +101,7 @@ need_models() {
   export CUSHARE_TEST_FOLDERS=$CUSHARE_TEST_MODELS/folders
 }
 
-# Makes a folder with the tiny models that Kotlin's and Swift's suites open: copy_test_folders FOLDER
+# Makes a folder with the tiny models that Rust's, Kotlin's and Swift's suites open: copy_test_folders FOLDER
 copy_test_folders() {
   need_models
   mkdir "$1"

@@ -7,7 +7,8 @@ files=$(mktemp -d)
 trap 'rm -rf "$files"' EXIT
 tar --extract --file "$here/files.tar.xz" --directory "$files"
 cd "$files"
-export PYTHONPATH=$files/site CUSHARE_DRIVER=${CUSHARE_DRIVER:-libcuda.so.1} HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
+export PYTHONPATH=$files/site${PYTHONPATH:+:$PYTHONPATH} CUSHARE_DRIVER=${CUSHARE_DRIVER:-libcuda.so.1}
+export HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
 
 case $(basename "$0") in
   test)
@@ -24,10 +25,11 @@ case $(basename "$0") in
   bench-families) python3 benches/python/encoder_families.py --tokenizer "$minilm/tokenizer.json" "$@" ;;
   soak) python3 tests/python/soak_encoder.py "$minilm" "$@" ;;
   sanitize)
-    # One test at a time. With several, memcheck reports spoilt captures, and racecheck can take all the memory.
-    for tool in memcheck racecheck synccheck initcheck; do
-      compute-sanitizer --error-exitcode 1 --tool "$tool" ./cushare encoder::gpu --skip large_packs --test-threads 1 "$@" \
-        >"$tool.log" 2>&1 || echo "$tool" >>failed &
+    # With several tests at a time, memcheck reports spoilt captures. With no limit, racecheck takes over 100 GB.
+    for tool in memcheck "racecheck --force-synchronization-limit 1" synccheck initcheck; do
+      read -ra flags <<<"$tool"
+      compute-sanitizer --error-exitcode 1 --tool "${flags[@]}" ./cushare encoder::gpu --skip large_packs \
+        --test-threads 1 "$@" >"${flags[0]}.log" 2>&1 || echo "$tool" >>failed &
     done
     wait
     tail -n 20 ./*.log

@@ -11,5 +11,6 @@ if [ "$(basename "$0")" = bench ]; then
 else
   echo "Not run, since they need two devices or the simulator's controls:"
   "$files/suite" --list --format terse simulated:: | sed 's/: test$//; s/^/  /'
+  export CUSHARE_TEST_FOLDERS=$files/folders
   CUSHARE_DRIVER=${CUSHARE_DRIVER:-libcuda.so.1} "$files/suite" --test-threads 1 --skip simulated:: "$@"
 fi

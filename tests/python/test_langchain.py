@@ -1,19 +1,21 @@
 """cushare.langchain, with LangChain itself. ci/test-examples installs that, and switches its tracing off."""
 
 import asyncio
+import importlib
 import json
 import shutil
 
 import numpy as np
 import pytest
-from langchain_core.vectorstores import InMemoryVectorStore
-from sentence_transformers import SentenceTransformer
 
 import cushare
-from cushare.langchain import EncoderEmbeddings
 from encoder_answers import MODELS, assert_close, needs_models
 from support import python, samples
 from test_encoder import open_folder
+
+InMemoryVectorStore = pytest.importorskip("langchain_core.vectorstores").InMemoryVectorStore
+SentenceTransformer = pytest.importorskip("sentence_transformers").SentenceTransformer
+EncoderEmbeddings = importlib.import_module("cushare.langchain").EncoderEmbeddings
 
 pytestmark = needs_models
 

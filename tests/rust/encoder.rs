@@ -12,8 +12,8 @@ pub fn texts() -> Vec<String> {
 }
 
 pub fn folder(name: &str) -> String {
-    let models = std::env::var("CUSHARE_TEST_MODELS").expect("CUSHARE_TEST_MODELS is not set");
-    format!("{models}/folders/{name}")
+    let folders = std::env::var("CUSHARE_TEST_FOLDERS").expect("CUSHARE_TEST_FOLDERS is not set");
+    format!("{folders}/{name}")
 }
 
 fn open(name: &str, context: &Context, options: EncoderOptions) -> Outcome<Encoder> {
@@ -226,12 +226,12 @@ fn classifiers_give_a_row_for_each_text_or_token() {
 
 #[test]
 fn published_models_embed_and_rerank() {
-    if simulator().is_none() {
-        return eprintln!("skipped: it downloads models, and a GPU machine may have no network");
-    }
+    let Ok(models) = std::env::var("CUSHARE_TEST_MODELS") else {
+        return eprintln!("skipped: CUSHARE_TEST_MODELS is not set, as in a GPU bundle, which needs no network");
+    };
     scenario(|_| {
         let encoder = Encoder::new("sentence-transformers/all-MiniLM-L6-v2")?;
-        let expected = std::fs::read_to_string(format!("{}/expected.txt", std::env::var("CUSHARE_TEST_MODELS")?))?;
+        let expected = std::fs::read_to_string(format!("{models}/expected.txt"))?;
         for (line, sample) in expected.lines().zip(samples(&expected)).take(3) {
             sample.check(&encoder.embed(line.splitn(3, '|').last().unwrap())?, 1e-4);
         }
