@@ -26,7 +26,6 @@ MPNET = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CASED = "google-bert/bert-base-cased"
 ROBERTA = "FacebookAI/roberta-base"
-XLM_R = "FacebookAI/xlm-roberta-base"
 
 SPACES = [
     " ",
@@ -99,7 +98,7 @@ def assert_same_ids(folder):
             assert list(encoder.tokenize(text)) == expected, ascii(text)
 
 
-@pytest.mark.parametrize("name", [MINILM, MPNET, MULTILINGUAL, CASED, ROBERTA, XLM_R])
+@pytest.mark.parametrize("name", [MINILM, MPNET, MULTILINGUAL, CASED, ROBERTA])
 def test_published_tokenizers_give_the_same_ids(name, tmp_path):
     copy_tokenizer(name, tmp_path)
     assert_same_ids(tmp_path)
@@ -118,6 +117,8 @@ OLDER_FILES = {
     },
 }
 GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
+# The multilingual model has XLM-R's vocabulary, under the generic class.
+XLM_R = {"tokenizer_class": "XLMRobertaTokenizer"}
 VARIANTS = {
     "accents kept": (MINILM, {"strip_accents": False, "tokenize_chinese_chars": False}),
     "accents stripped": (CASED, {"strip_accents": True, "tokenizer_class": "ElectraTokenizer"}),
@@ -129,8 +130,9 @@ VARIANTS = {
     "older byte-pair files": (ROBERTA, {"without": ["tokenizer.json"], "files": OLDER_FILES}),
     "MPNet's vocab.txt": (MPNET, {"without": ["tokenizer.json", "special_tokens_map.json"]}),
     "prefix space": (ROBERTA, {"add_prefix_space": True, "added_tokens_decoder": ADDED}),
-    "no prefix space": (XLM_R, {"add_prefix_space": False}),
-    "CamemBERT": (XLM_R, {"tokenizer_class": "CamembertTokenizer", "added_tokens_decoder": ADDED}),
+    "XLM-R": (MULTILINGUAL, XLM_R),
+    "no prefix space": (MULTILINGUAL, XLM_R | {"add_prefix_space": False}),
+    "CamemBERT": (MULTILINGUAL, {"tokenizer_class": "CamembertTokenizer", "added_tokens_decoder": ADDED}),
     "generic WordPiece": (CASED, GENERIC | {"added_tokens_decoder": ADDED, "do_lower_case": True}),
     "generic byte pairs": (ROBERTA, GENERIC | {"add_prefix_space": True}),
 }
