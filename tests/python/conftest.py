@@ -1,5 +1,6 @@
 """The suite runs on the driver that CUSHARE_DRIVER names: `sim` for the simulator, or unset for a real GPU."""
 
+import gc
 import os
 import signal
 
@@ -29,6 +30,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def nothing_left_behind():
+    # The check's collections then go through only what this test makes, and not all that the libraries define.
+    gc.freeze()
     before = driver.current()
     yield
     support.assert_clean()

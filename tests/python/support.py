@@ -198,6 +198,8 @@ def assert_clean():
     # A thread's native destructors can still be running after `join` has returned.
     deadline = time.monotonic() + 2
     while (left := live()) and time.monotonic() < deadline:
+        # What holds them may be older garbage, such as the traceback of a test that failed.
+        gc.unfreeze()
         time.sleep(0.01)
     violations = cushare.Simulator().take_violations() if driver.SIMULATED else []
     assert (left, violations) == ({}, []), f"live objects: {left}; violations: {violations}"

@@ -1,6 +1,5 @@
 """Small random Hugging Face models. A test file that imports this is skipped where their libraries are missing."""
 
-import gc
 import importlib
 import string
 
@@ -13,8 +12,6 @@ st = pytest.importorskip("sentence_transformers")
 served = importlib.import_module("cushare.transformers")
 
 hf.logging.disable_progress_bar()
-# Each test ends with collections, which would otherwise go through all that these libraries define.
-gc.freeze()
 
 LETTERS = [prefix + letter for letter in string.ascii_lowercase for prefix in ("", "##")]
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS]
