@@ -1,4 +1,7 @@
-"""Writes small ONNX files. A test file that imports this is skipped where the onnx package is missing."""
+"""Writes and serves small ONNX files. A test file that imports this is skipped where the onnx package is missing."""
+
+import importlib.util
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +41,12 @@ def floats(*shape, seed=0):
     return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
 
 
+def dense(width=8):
+    weights = floats(width, width, seed=99)
+    arrays = [array("x", ["batch", width])], [array("y", ["batch", width])]
+    return model([node("MatMul", "x weights", "y")], *arrays, weights=weights), weights
+
+
 def serve(ctx, folder, made, **options):
     """A pipeline for a model, with one lane unless set."""
     onnx.save(made, folder / "model.onnx")
@@ -49,3 +58,15 @@ def read_examples(path):
     fields = [line.split("|") for line in path.read_text(encoding="utf-8").splitlines()]
     requests = [np.array(ids.split(), np.int32) for ids, _, _ in fields]
     return requests, np.array([vector.split() for _, vector, _ in fields], np.float32)
+
+
+def close_to(results, expected):
+    np.testing.assert_allclose(np.array(results), expected, rtol=0, atol=5e-3, equal_nan=False)
+
+
+def wheel_folder():
+    return Path(importlib.util.find_spec("onnxruntime").origin).parent
+
+
+def with_onnxruntime():
+    return f"{wheel_folder().parent}:{Path(cushare.__file__).parent.parent}"

@@ -1,11 +1,7 @@
 """`Pipeline.from_onnx` with small files, on the simulator or a GPU. It needs onnx and ONNX Runtime, and no network."""
 
-import asyncio
 import functools
-import importlib.util
-import json
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +10,10 @@ import pytest
 import cushare
 import driver
 from cushare import ArraySpec
-from onnx_support import TINY, array, element, floats, helper, model, node, onnx, read_examples, serve
-from support import live, logged, on_threads, python, queued, same, warning_about
+from onnx_support import TINY, array, dense, element, floats, helper, model, node, onnx, serve
+from support import logged, on_threads, same, warning_about
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-MIB = 1 << 20
 
 
 @pytest.fixture
@@ -35,12 +30,6 @@ def save(tmp_path):
 @pytest.fixture
 def load(ctx, tmp_path):
     return functools.partial(serve, ctx, tmp_path)
-
-
-def dense(width=8):
-    weights = floats(width, width, seed=99)
-    arrays = [array("x", ["batch", width])], [array("y", ["batch", width])]
-    return model([node("MatMul", "x weights", "y")], *arrays, weights=weights), weights
 
 
 def negation(shape, source="x", target="y"):
@@ -360,260 +349,3 @@ def test_wrong_arguments_are_refused(ctx, tmp_path):
             cushare.Pipeline.from_onnx(ctx, path, **options)
     with pytest.raises(TypeError, match="inputs"):
         cushare.Pipeline.from_onnx(ctx, TINY, inputs=[ArraySpec("x", np.int32, [1])])
-
-
-def close_to(results, expected):
-    np.testing.assert_allclose(np.array(results), expected, rtol=0, atol=5e-3, equal_nan=False)
-
-
-def test_onnx_file(ctx, caplog):
-    """The stored file pins version 1 of the format."""
-    requests, expected = read_examples(TINY.with_suffix(".txt"))
-    with cushare.Pipeline.from_onnx(ctx, TINY) as pipeline:
-        assert pipeline.inputs == (
-            ArraySpec("input_ids", np.int32, ["tokens"], values=range(100)),
-            ArraySpec("token_type_ids", np.int32, ["tokens"], values=range(2), optional=True),
-        )
-        assert pipeline.outputs == (ArraySpec("embedding", np.float32, [64]),)
-        assert pipeline.max_sizes == {"tokens": 64}
-        close_to(pipeline.run_many(requests), expected)
-        assert pipeline.metrics().packs == 1
-        for _ in range(3):
-            close_to([pipeline.run(request) for request in requests], expected)
-        assert driver.SIMULATED or pipeline.stats().graph_hits > 0, pipeline.stats()
-    assert logged(caplog) == []
-
-
-@pytest.mark.parametrize("name", ["tiny-v1-pairs", "tiny-v1-tokens"])
-def test_a_stored_classifier_in_float32_gives_its_models_logits_from_one_pack(ctx, name):
-    cases = [json.loads(line) for line in TINY.with_name(f"{name}.jsonl").read_text().splitlines()]
-    requests = [{array: np.int32(values) for array, values in case["request"].items()} for case in cases]
-    with cushare.Pipeline.from_onnx(ctx, TINY.with_name(f"{name}.onnx"), lanes=1) as pipeline:
-        results = pipeline.run_many(requests)
-        assert (pipeline.metrics().packs, pipeline.max_sizes) == (1, {"tokens": 32})
-    for result, case in zip(results, cases, strict=True):
-        assert result.shape == np.shape(case["logits"])
-        close_to(result, case["logits"])
-
-
-def test_separate_callers_of_a_packed_file_share_a_pack(ctx):
-    requests, expected = read_examples(TINY.with_suffix(".txt"))
-
-    async def scenario():
-        with await pipeline.acquire_async((requests[0], requests[0]), expected[0]):
-            tasks = await queued(*map(pipeline.run_async, requests))
-        return await asyncio.gather(*tasks)
-
-    with cushare.Pipeline.from_onnx(ctx, TINY, lanes=1, max_packed_rows=256) as pipeline:
-        pipeline.warm_up_all()
-        before = pipeline.metrics().packs, pipeline.stats().graph_misses
-        close_to(asyncio.run(scenario()), expected)
-        assert pipeline.metrics().packs == before[0] + 1
-        assert driver.SIMULATED or pipeline.stats().graph_misses == before[1], pipeline.stats()
-
-
-def test_a_packed_file_refuses_what_its_metadata_rules_out(ctx):
-    ids = np.int32([1, 2, 3])
-    with cushare.Pipeline.from_onnx(ctx, TINY, lanes=1, max_sizes={"tokens": 8}) as pipeline:
-        for request, error, complaint in [
-            (np.int32([1, 100]), cushare.InvalidArgumentError, "`input_ids`"),
-            (np.int32([-1]), cushare.InvalidArgumentError, "`input_ids`"),
-            ((ids, ids), cushare.InvalidArgumentError, "`token_type_ids`"),
-            (np.int32([]), cushare.InvalidArgumentError, "tokens"),
-            (np.ones(9, np.int32), cushare.TooLargeError, "tokens"),
-        ]:
-            with pytest.raises(error, match=complaint):
-                pipeline.run(request)
-        assert pipeline.metrics().packs == 0
-    with pytest.raises(cushare.TooLargeError, match="at most 64"):
-        cushare.Pipeline.from_onnx(ctx, TINY, max_sizes={"tokens": 65})
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "complaint"),
-    [
-        ("format_version", "2", "upgrade cushare"),
-        ("max_size.tokens", "many", r"damaged.*max_size\.tokens"),
-        ("values.input_ids", "100", r"damaged.*values\.input_ids"),
-    ],
-)
-def test_metadata_that_is_newer_or_damaged_is_refused(load, key, value, complaint):
-    made = onnx.load(TINY)
-    helper.set_model_props(made, {entry.key: entry.value for entry in made.metadata_props} | {f"cushare.{key}": value})
-    with pytest.raises(cushare.InvalidArgumentError, match=complaint):
-        load(made)
-
-
-def test_a_packed_files_tables_bound_it_where_its_metadata_is_too_wide(load):
-    made = onnx.load(TINY)
-    wide = {"cushare.values.input_ids": "0..1000"}
-    helper.set_model_props(made, {entry.key: entry.value for entry in made.metadata_props} | wide)
-    with load(made) as pipeline:
-        assert pipeline.inputs[0].values == range(100)
-
-
-def test_a_packed_file_whose_attention_cannot_be_checked_is_refused(load):
-    made = onnx.load(TINY)
-    place, attention = next(pair for pair in enumerate(made.graph.node) if "Attention" in pair[1].op_type)
-    made.graph.node.insert(place, node("Neg", [attention.input[1]], "negated"))
-    made.graph.node[place + 1].input[1] = "negated"
-    with pytest.raises(cushare.InvalidArgumentError, match="its kernel cannot be checked"):
-        load(made)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("switches", [["FLASH"], ["MEMORY_EFFICIENT"], ["FLASH", "MEMORY_EFFICIENT", "FUSED"]])
-def test_a_packed_file_is_right_or_refused_without_a_fused_attention_kernel(switches):
-    program = """if True:
-        import numpy as np, cushare
-        from onnx_support import TINY, read_examples
-        requests, expected = read_examples(TINY.with_suffix(".txt"))
-        with cushare.Pipeline.from_onnx(cushare.Context.primary(0), TINY, lanes=1) as pipeline:
-            np.testing.assert_allclose(np.array(pipeline.run_many(requests)), expected, rtol=0, atol=5e-3)
-    """
-    result = python("-c", program, **{f"ORT_DISABLE_{switch}_ATTENTION": "1" for switch in switches})
-    is_refused = "InvalidArgumentError" in result.stderr and "fused attention kernels" in result.stderr
-    assert is_refused or (result.returncode == 0 and len(switches) == 1), result.stderr
-
-
-def host_mib():
-    return int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
-
-
-def device_mib(ctx):
-    with ctx:
-        return -driver.free_memory() // MIB
-
-
-def test_loading_again_does_not_grow_memory(ctx, save):
-    made, weights = dense(3072)
-    path = save(made)
-    levels = []
-    for _ in range(10):
-        with cushare.Pipeline.from_onnx(ctx, path, lanes=2, max_sizes={"batch": 2}) as pipeline:
-            for _ in range(4):
-                same(pipeline.run(floats(1, 3072)), floats(1, 3072) @ weights)
-        assert live() == {}
-        levels.append((host_mib(), device_mib(ctx)))
-    # The last six loads would have leaked six times the weights.
-    assert np.max(np.subtract(levels[-1], levels[3])) < 2 * weights.nbytes // MIB, levels
-
-
-@pytest.mark.gpu
-def test_lanes_share_one_copy_of_the_weights(ctx, save):
-    def mib_of_three_more_lanes(width):
-        made, weights = dense(width)
-        path = save(made)
-        levels = []
-        for lanes in (1, 4):
-            with cushare.Pipeline.from_onnx(ctx, path, lanes=lanes, max_sizes={"batch": 1}) as pipeline:
-                pipeline.warm_up_all()
-                same(pipeline.run(floats(1, width)), floats(1, width) @ weights)
-                levels.append(device_mib(ctx))
-            assert live() == {}
-        return levels[1] - levels[0]
-
-    # A lane costs about 90 MiB whatever the model. Three more copies of the large weights would add 768.
-    with_small_weights = mib_of_three_more_lanes(512)
-    assert mib_of_three_more_lanes(8192) - with_small_weights < 256
-
-
-def test_closing_with_runs_in_flight_gives_each_caller_its_answer_or_an_error(ctx):
-    requests, expected = read_examples(TINY.with_suffix(".txt"))
-    pipeline = cushare.Pipeline.from_onnx(ctx, TINY)
-
-    def caller(index):
-        with pytest.raises(cushare.ClosedError):
-            for turn in range(100_000):
-                close_to(pipeline.run(requests[index]), expected[index])
-                if (index, turn) == (0, 5):
-                    pipeline.close()
-
-    on_threads(len(requests), caller)
-
-
-@pytest.mark.parametrize("ending", ["pass", "pipeline.close()", "sys.exit()"])
-def test_exit_with_runs_in_flight_is_quiet(ending):
-    program = f"""if True:
-        import contextlib, sys, threading, numpy as np, cushare
-        pipeline = cushare.Pipeline.from_onnx(cushare.Context.primary(0), {str(TINY)!r})
-        running = threading.Barrier(5)
-
-        def caller():
-            pipeline.run(np.ones(64, np.int32))
-            running.wait()
-            with contextlib.suppress(cushare.CudaError):
-                while True:
-                    pipeline.run_many([np.ones(64, np.int32)] * 16)
-
-        for _ in range(4):
-            threading.Thread(target=caller, daemon=True).start()
-        running.wait()
-        pipeline.run(np.ones(3, np.int32))
-        {ending}
-    """
-    result = python("-c", program, PYTHONPATH=with_onnxruntime())
-    assert (result.returncode, result.stderr) == (0, "")
-
-
-def wheel_folder():
-    return Path(importlib.util.find_spec("onnxruntime").origin).parent
-
-
-def with_onnxruntime():
-    return f"{wheel_folder().parent}:{Path(cushare.__file__).parent.parent}"
-
-
-LOAD_TINY = f"import cushare; cushare.Pipeline.from_onnx(cushare.Context.primary(0), {str(TINY)!r})"
-
-
-def test_the_wheels_library_is_found_without_importing_it():
-    environment = {"PYTHONPATH": with_onnxruntime(), "CUSHARE_ONNXRUNTIME": ""}
-    result = python("-c", f"{LOAD_TINY}; import sys; assert 'onnxruntime' not in sys.modules", **environment)
-    assert result.returncode == 0, result.stderr
-    report = python("-m", "cushare", "doctor", **environment).stdout
-    assert re.search(rf"^onnxruntime +ok +{re.escape(str(wheel_folder()))}/capi/.*version 1\.", report, re.MULTILINE)
-
-
-@pytest.mark.simulator
-@pytest.mark.parametrize(("chosen", "seen"), [(None, "1"), ("true", "true")])
-def test_telemetry_is_turned_off_unless_the_user_has_chosen(chosen, seen):
-    choose = "del os.environ[name]" if chosen is None else f"os.environ[name] = {chosen!r}"
-    program = f"""if True:
-        import ctypes, os
-        name = "ORT_DISABLE_TELEMETRY"
-        {choose}
-        import cushare
-        cushare.diagnose_onnxruntime()
-        getenv = ctypes.CDLL(None).getenv
-        getenv.restype = ctypes.c_char_p
-        print(getenv(name.encode()).decode())
-    """
-    # No library is there, so none could report anything if this failed.
-    result = python("-c", program, ORT_DISABLE_TELEMETRY="1", CUSHARE_ONNXRUNTIME="/no/such/libonnxruntime.so")
-    assert result.stdout.strip() == seen, result.stderr
-
-
-OLD_LIBRARY = """
-    static const void* no_api(unsigned version) { return 0; }
-    static const char* version(void) { return "1.2.3"; }
-    static const struct { const void* (*api)(unsigned); const char* (*version)(void); } base = {no_api, version};
-    const void* OrtGetApiBase(void) { return &base; }
-"""
-
-
-@pytest.mark.simulator
-@pytest.mark.parametrize(
-    ("source", "complaint"),
-    [(None, "libonnxruntime.so"), ("int other;", "another library"), (OLD_LIBRARY, "1.2.3, which is too old")],
-    ids=["missing", "another", "old"],
-)
-def test_a_missing_or_old_library_is_an_error_with_its_remedy(tmp_path, source, complaint):
-    library = tmp_path / "libonnxruntime.so"
-    if source is not None:
-        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
-    error = python("-c", LOAD_TINY, CUSHARE_ONNXRUNTIME=str(library)).stderr.splitlines()[-1]
-    assert "NotFoundError" in error and complaint in error and "pip install onnxruntime" in error
-    doctor = python("-m", "cushare", "doctor", CUSHARE_ONNXRUNTIME=str(library))
-    assert doctor.returncode == 0
-    assert re.search(r"^onnxruntime +PROBLEM .*\n +remedy .*pip install onnxruntime", doctor.stdout, re.MULTILINE)
