@@ -7,9 +7,8 @@ cd "$ROOT"
 
 # Toolchains are kept outside the checkout, so that every clone shares them.
 TOOLS=${CUSHARE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cushare-tools}
+# shellcheck disable=SC2034 # The scripts that source this one read it.
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
-# A folder of its own: the wheel has other settings than a plain release build, and each would undo the other.
-PYTHON_TARGET=$TARGET/python
 WHEELS_LIBRARY=$ROOT/build/python/libcushare.so
 mkdir -p "$TOOLS" "$ROOT/build"
 
@@ -120,13 +119,6 @@ link_onnx_minilm() {
 share_wheels_library() {
   bash ci/python-env.sh
   export CUSHARE_BUILT_LIBRARY=$WHEELS_LIBRARY
-}
-
-# Starts a folder for cargo with what was built for the wheel, so that a test of an install reuses what it can:
-# copy_wheels_build FOLDER
-copy_wheels_build() {
-  mkdir -p "$1"
-  cp -a "$PYTHON_TARGET/release" "$1"
 }
 
 # Builds optimised tests or benchmarks, and copies each under its target's name: copy_rust_programs FOLDER TARGET_FLAG...

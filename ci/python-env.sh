@@ -1,12 +1,15 @@
 # shellcheck shell=bash
 # Builds the wheel and installs it in a virtual environment, which it puts on PATH. Source it.
-# It sets VENV and WHEEL.
+# It sets VENV, WHEEL, and PYTHON_TARGET (cargo's folder).
 # For the tests, the same build gives the library that Kotlin and Swift load. With WHEEL_PROFILE set to one of cargo's
 # profiles, it builds only the wheel, which then lacks UniFFI, as a user's does.
 
 # shellcheck source=ci/python-venvs.sh
 source "$(dirname "${BASH_SOURCE[0]}")/python-venvs.sh"
 need_rust
+
+# A folder of its own: the wheel has other settings than a plain release build, and each would undo the other.
+PYTHON_TARGET=$TARGET/python
 
 # The tests that need the second environment's packages. ci/test-examples runs them, and ci/test-python the rest.
 # shellcheck disable=SC2034
@@ -23,8 +26,8 @@ build_stock() {
 # Under FOLDER, cargo leaves our crates unoptimised, and FOLDER/target has their dependencies built:
 # prepare_quick_build FOLDER
 prepare_quick_build() {
-  copy_wheels_build "$1/target"
-  mkdir "$1/.cargo"
+  mkdir -p "$1/.cargo" "$1/target"
+  cp -a "$PYTHON_TARGET/release" "$1/target"
   printf '[profile.release.package.%s]\nopt-level = 0\n' cushare cushare-{python,server} >"$1/.cargo/config.toml"
 }
 
