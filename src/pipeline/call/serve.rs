@@ -130,7 +130,7 @@ pub(crate) async fn jobs(scheduler: &Arc<Scheduler>, mut jobs: Jobs<'_>, caller:
     let waits_for_lane = caller == Caller::Blocking && scheduler.executor.packing.is_none();
     let lane = match scheduler.take_idle() {
         Some(lane) => lane,
-        None if waits_for_lane => waiting::keep_lane(scheduler, None).await?,
+        None if waits_for_lane => waiting::queue_for_lane(scheduler, None).await?,
         None => return queue_in_turn(scheduler, jobs, caller).await,
     };
     match start_own_pack(lane, &mut jobs, caller)? {

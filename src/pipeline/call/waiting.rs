@@ -96,7 +96,7 @@ pub(crate) fn join<'a, 'b>(
     Ok(tickets.into_iter().zip(receivers).map(receipt).collect())
 }
 
-/// Queues a job that keeps its lane: any, or else the only one that will do.
+/// Gets a lane for the caller to keep: any, or else the only one that will do.
 pub(crate) async fn keep_lane(scheduler: &Arc<Scheduler>, only_lane: Option<usize>) -> Result<HeldLane> {
     check_entry(scheduler)?;
     if only_lane.is_none()
@@ -104,6 +104,11 @@ pub(crate) async fn keep_lane(scheduler: &Arc<Scheduler>, only_lane: Option<usiz
     {
         return Ok(lane);
     }
+    queue_for_lane(scheduler, only_lane).await
+}
+
+/// Queues a job that keeps its lane.
+pub(crate) async fn queue_for_lane(scheduler: &Arc<Scheduler>, only_lane: Option<usize>) -> Result<HeldLane> {
     // `finish` then knows of this caller while it is absent.
     let _call = BatchGuard::new(scheduler)?;
     let mut admission = only_lane.map_or(Admission::New, Admission::ForLane);
