@@ -9,15 +9,7 @@ import pytest
 import cushare
 import driver
 from cushare import ArraySpec
-from onnx_support import (
-    TINY,
-    close_to,
-    helper,
-    node,
-    onnx,
-    read_examples,
-    serve,
-)
+from onnx_support import TINY, close_to, helper, node, onnx, read_examples, serve
 from support import logged, python, queued
 
 
@@ -120,11 +112,11 @@ def test_a_packed_file_whose_attention_cannot_be_checked_is_refused(ctx, tmp_pat
 @pytest.mark.parametrize("switches", [["FLASH"], ["MEMORY_EFFICIENT"], ["FLASH", "MEMORY_EFFICIENT", "FUSED"]])
 def test_a_packed_file_is_right_or_refused_without_a_fused_attention_kernel(switches):
     program = """if True:
-        import numpy as np, cushare
-        from onnx_support import TINY, read_examples
+        import cushare
+        from onnx_support import TINY, close_to, read_examples
         requests, expected = read_examples(TINY.with_suffix(".txt"))
         with cushare.Pipeline.from_onnx(cushare.Context.primary(0), TINY, lanes=1) as pipeline:
-            np.testing.assert_allclose(np.array(pipeline.run_many(requests)), expected, rtol=0, atol=5e-3)
+            close_to(pipeline.run_many(requests), expected)
     """
     result = python("-c", program, **{f"ORT_DISABLE_{switch}_ATTENTION": "1" for switch in switches})
     is_refused = "InvalidArgumentError" in result.stderr and "fused attention kernels" in result.stderr
