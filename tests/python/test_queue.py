@@ -234,7 +234,7 @@ def test_a_write_that_outlasts_its_lease_is_refused(ctx, kernels, gate):
         on_threads(2, write_or_close)
 
 
-@pytest.mark.parametrize("meanwhile", ["lease", "close"])
+@pytest.mark.parametrize("meanwhile", ["time out", "close"])
 def test_a_run_many_that_has_begun_is_neither_timed_out_nor_closed_on(ctx, kernels, gate, meanwhile):
     data = ints(3)
 
@@ -247,11 +247,11 @@ def test_a_run_many_that_has_begun_is_neither_timed_out_nor_closed_on(ctx, kerne
         if meanwhile == "close":
             pipeline.close()
             return gate.open()
-        (lease,) = await queued(pipeline.acquire_async(data, data))
-        gate.open()
-        with await lease, pytest.raises(cushare.LaneTimeoutError):
-            wait_until(lambda: pipeline.stats().waiting == 1)
+        # The call's second job has then waited longer than the request that times out.
+        wait_until(lambda: pipeline.stats().waiting == 1)
+        with pytest.raises(cushare.LaneTimeoutError):
             await pipeline.run_async(ints(1), ints(1))
+        gate.open()
 
     with cushare.Pipeline(ctx, body, lanes=1, graphs=False, lane_timeout_ms=500) as pipeline:
         callers = [lambda: pipeline.run_many(data, data, offsets=[0, 1, 2, 3]), lambda: asyncio.run(interfere())]
