@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod closeness;
+pub(crate) mod exit;
 pub(crate) mod folders;
 pub(crate) mod heap;
 pub(crate) mod layout;

@@ -2,7 +2,7 @@
 
 use super::core::{Active, Core, Origin, restoring};
 use super::devices::check_device;
-use crate::base::{process, report};
+use crate::base::{exit, process, report};
 use crate::driver::{self, context::RawContext};
 use crate::error::{CudaError, Result};
 use once_cell::sync::OnceCell;
@@ -90,7 +90,7 @@ fn open_primary(device: i32) -> Result<Arc<Shared>> {
     let id = raw.id().inspect_err(|_| release_primary(device))?;
     let (shared, new) = register(raw, id, device, Origin::Primary);
     if new {
-        process::watch();
+        exit::add_handler();
     } else {
         release_primary(device);
     }

@@ -8,8 +8,8 @@
 
 use super::codes::{FATAL, code};
 use super::{DRIVER, symbol};
-use crate::base::process::{self, InDriver};
 use crate::base::report;
+use crate::base::{exit::InDriver, process};
 use cudarc::driver::sys::*;
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};

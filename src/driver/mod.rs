@@ -27,7 +27,7 @@ pub(crate) use api::Failure;
 pub(crate) use codes::code;
 pub(crate) use errors::no_device_remedy;
 
-use crate::base::process;
+use crate::base::{exit, process};
 use crate::error::{CudaError, Result, bail};
 use api::Api;
 use libloading::Library;
@@ -123,9 +123,10 @@ pub(crate) fn init() -> Result<&'static Driver> {
     let driver = load()?;
     INITIALISED.get_or_try_init(|| {
         // Watching first covers a fork that comes while this thread is inside cuInit.
-        process::watch();
+        process::watch_for_forks();
+        exit::add_handler();
         // SAFETY: it takes no pointer.
-        unsafe { api::cuInit(0) }.inspect(|()| process::watch())
+        unsafe { api::cuInit(0) }.inspect(|()| exit::add_handler())
     })?;
     Ok(driver)
 }

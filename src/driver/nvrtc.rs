@@ -2,6 +2,7 @@
 
 use super::context::{Attribute, device_attribute, device_count};
 use super::{file_holding, libraries, open_library, symbol};
+use crate::base::exit::InLibrary;
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use cudarc::nvrtc::sys::nvrtcProgram;
@@ -74,6 +75,8 @@ impl Nvrtc {
     pub(crate) fn get() -> Result<&'static Self> {
         static NVRTC: OnceCell<Nvrtc> = OnceCell::new();
         NVRTC.get_or_try_init(|| {
+            // `diagnose` describes NVRTC even after a fault, when this fails.
+            let _inside = InLibrary::enter();
             let major = best_major();
             let paths = libraries::nvrtc(major);
             paths.iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
@@ -132,6 +135,7 @@ impl Nvrtc {
         let options = program.options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let instance = program.instance.map(c_string).transpose()?;
+        let _inside = InLibrary::enter()?;
         let mut handle = null_mut();
         // SAFETY: the pointers are to a local and to C strings, which NVRTC copies.
         let code = unsafe { (self.create)(&mut handle, source.as_ptr(), c_name.as_ptr(), 0, null(), null()) };

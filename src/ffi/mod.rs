@@ -17,6 +17,7 @@ mod scope;
 #[cfg(feature = "uniffi")]
 mod wakeups;
 
+pub use crate::base::exit::stop_for_exit;
 pub use crate::base::wait::WaitHooks;
 
 /// Host allocations that fail with an error, where Rust's own would abort.

@@ -6,12 +6,13 @@
 
 use super::arrays::TokenLimits;
 use super::file::ModelFile;
-use super::library::{Runtime, c_text, hold_exit};
+use super::library::{Runtime, c_text};
 use super::operators::PACKED_ATTENTION;
 use super::proto::{Graph, Kind, Model, Node, Opset, TensorKind, Value, element};
 use super::session::{Names, Session, SessionOptions};
 use super::tensor::{self, HostTensor};
 use crate::base::closeness;
+use crate::base::exit::InLibrary;
 use crate::base::layout::{ElementType, Layout};
 use crate::error::{Result, bail};
 use half::f16;
@@ -88,7 +89,7 @@ fn keeps_requests_apart(session: &Session, heads: &Heads, length: usize) -> Resu
 
 /// `options` are like those of the sessions that will serve the file.
 pub(super) fn run(runtime: &Runtime, file: &ModelFile, limits: TokenLimits, options: &SessionOptions) -> Result<()> {
-    let _held = hold_exit()?;
+    let _inside = InLibrary::enter()?;
     let path = &file.path;
     let mut checked = Vec::new();
     for attention in file.graph.all_nodes().into_iter().filter(|node| node.operator == PACKED_ATTENTION) {

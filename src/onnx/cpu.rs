@@ -2,16 +2,17 @@
 
 use super::arrays::{Feeds, TokenLimits};
 use super::file::ModelFile;
-use super::library::{Runtime, hold_exit};
+use super::library::Runtime;
 use super::session::{Session, SessionOptions};
 use super::tensor::HostTensor;
 use super::verdicts::Verdicts;
 use super::{attention_check, operators};
+use crate::base::exit::InLibrary;
 use crate::error::Result;
 use crate::pipeline::Lane;
 
 pub(super) fn open(runtime: &Runtime, file: &ModelFile, limits: Option<TokenLimits>) -> Result<Session> {
-    let _held = hold_exit()?;
+    let _inside = InLibrary::enter()?;
     let mut options = SessionOptions::for_cpu()?;
     if operators::has_packed_attention(file) {
         options.add_packed_attention()?;
@@ -23,7 +24,7 @@ pub(super) fn open(runtime: &Runtime, file: &ModelFile, limits: Option<TokenLimi
 }
 
 pub(super) fn run(session: &Session, feeds: &Feeds, lane: &Lane, verdicts: Option<&Verdicts>) -> Result<()> {
-    let _held = hold_exit()?;
+    let _inside = InLibrary::enter()?;
     let mut inputs = Vec::new();
     for buffer in feeds.buffers(lane)? {
         let layout = buffer.layout().expect("a lane's arrays have layouts");

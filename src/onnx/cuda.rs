@@ -6,13 +6,13 @@
 use super::arrays::{Feeds, TokenLimits};
 use super::cuda_provider::CudaProvider;
 use super::file::ModelFile;
-use super::library::{Runtime, c_text, hold_exit};
+use super::library::{Runtime, c_text};
 use super::proto::{self, Initializer};
 use super::session::{Session, SessionOptions};
 use super::tensor::{self, DeviceMemory, Tensor};
 use super::verdicts::{Marked, Verdicts};
 use super::{attention_check, operators};
-use crate::base::{closeness, layout::Layout, report};
+use crate::base::{closeness, exit::InLibrary, layout::Layout, report};
 use crate::context::ContextGuard;
 use crate::context::reclaim::{self, JobKind};
 use crate::driver::memory::{self, Route};
@@ -148,7 +148,7 @@ impl CudaModel {
         if !first.core.is_primary() {
             bail!(WrongContext, "ONNX Runtime works only in a device's primary context: pass that one to from_onnx");
         }
-        let _held = hold_exit()?;
+        let _inside = InLibrary::enter()?;
         // ONNX Runtime waits for the whole device as it loads, and sets the thread's context.
         let _no_captures = DirectRun::begin()?;
         let _guard = ContextGuard::enter(&first.context)?;
@@ -200,7 +200,7 @@ impl CudaModel {
     }
 
     pub(super) fn run(&self, feeds: &Feeds, lane: &Lane, verdicts: Option<&Verdicts>) -> Result<()> {
-        let _held = hold_exit()?;
+        let _inside = InLibrary::enter()?;
         let sessions = self.sessions.as_ref().expect("they last until the model is dropped");
         let stream = &sessions.streams[lane.index()];
         if self.reads_an_input_on_the_host {

@@ -3,7 +3,7 @@
 use super::c_api::{
     Functions, ORT_API_VERSION, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr,
 };
-use crate::base::process::{self, InDriver};
+use crate::base::exit::InLibrary;
 use crate::driver::{file_holding, libraries, open_library, symbol};
 use crate::error::{CudaError, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -43,7 +43,7 @@ fn switch_telemetry_off() {
 impl Runtime {
     /// Loads it once. A failure is not remembered.
     pub(super) fn get() -> Result<&'static Self> {
-        process::check()?;
+        let _inside = InLibrary::enter()?;
         RUNTIME.get_or_try_init(|| {
             switch_telemetry_off();
             let mut failures = Vec::new();
@@ -133,18 +133,11 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Exit waits a moment for this to be dropped, before it destroys ONNX Runtime's globals. After that there is none.
-pub(super) fn hold_exit() -> Result<InDriver> {
-    let held = InDriver::enter();
-    process::check()?;
-    Ok(held)
-}
-
 pub(super) fn c_text(text: &str) -> Result<CString> {
     CString::new(text).or_else(|_| bail!(InvalidArgument, "{text:?} holds a NUL, which ONNX Runtime cannot take"))
 }
 
-/// An object of ONNX Runtime's, which is released when this is dropped, unless exit has begun.
+/// An object of ONNX Runtime's, which is released when this is dropped, unless the process is past using it.
 pub(super) struct Owned<T> {
     raw: *mut T,
     release: unsafe extern "system" fn(*mut T),
@@ -174,8 +167,7 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        let _held = InDriver::enter();
-        if !process::abandoned() {
+        if let Ok(_inside) = InLibrary::enter() {
             // SAFETY: this value owns the object.
             unsafe { (self.release)(self.raw) };
         }

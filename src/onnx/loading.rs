@@ -9,7 +9,7 @@ use super::guards::Guards;
 use super::library::{Runtime, c_text};
 use super::preparing::{self, QUANTIZED};
 use super::{cpu, operators};
-use crate::base::{process, report};
+use crate::base::{exit::InLibrary, report};
 use crate::context::preserve_context;
 use crate::driver;
 use crate::error::{Result, bail};
@@ -27,6 +27,7 @@ const UNBOUNDED_BYTES: usize = 16 << 20;
 
 /// Says which ONNX Runtime there is, or what is wrong with it.
 pub(crate) fn examine() -> Result<String> {
+    let _inside = InLibrary::enter()?;
     let runtime = Runtime::get()?;
     let found = format!("{} (version {})", runtime.path, runtime.version);
     if driver::load().is_ok_and(|driver| !driver.is_simulator()) {
@@ -78,7 +79,7 @@ impl PipelineBuilder<'_> {
         }
         let wants_graphs = builder.wants_graphs();
         let max_requests = builder.max_packed_requests.unwrap_or(0);
-        let pipeline = builder.build_for_streams(|streams| {
+        builder.build_for_streams(|streams| {
             let provider = if driver::load()?.is_simulator() {
                 Provider::Cpu(cpu::open(runtime, &file, token_limits)?)
             } else {
@@ -89,10 +90,7 @@ impl PipelineBuilder<'_> {
             let body =
                 Body { provider, feeds, inputs, guards: Arc::new(guards), skips_replay_check: token_limits.is_some() };
             body.finish(streams, max_requests)
-        });
-        // Exit handlers run newest first, and ours must come before those that ONNX Runtime has just added.
-        process::watch();
-        pipeline
+        })
     }
 
     fn for_packed(self, file: &ModelFile, arrays: &Arrays) -> Result<Self> {

@@ -171,3 +171,35 @@ def test_exit():
     for _ in range(5 if driver.SIMULATED else 1):
         result = python("-c", "import test_process; test_process.leave_everything_behind()")
         assert (result.returncode, result.stderr) == (0, "")
+
+
+EXIT_DURING_COMPILATION = """
+import ctypes, itertools, sys, threading, cushare
+
+# An early exit handler that takes a while, as the driver's does, leaves a thread time to use what has been destroyed.
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
+ctx = cushare.Context.primary(0)
+begun = threading.Semaphore(0)
+
+
+def compile_for_ever():
+    for turn in itertools.count():
+        begun.release()
+        steps = "".join(f"x[{index}] += {turn};" for index in range(500))
+        ctx.compile('extern "C" __global__ void k(float* x) {' + steps + "}").close()
+
+
+threading.Thread(target=compile_for_ever, daemon=True).start()
+for _ in range(int(sys.argv[1])):
+    begun.acquire()
+"""
+
+
+@pytest.mark.parametrize("compilations", [1, 3])
+def test_exit_waits_for_a_compilation(tmp_path, compilations):
+    # Freed memory is overwritten, so that a use of it crashes.
+    result = python(
+        "-c", EXIT_DURING_COMPILATION, str(compilations), CUSHARE_CACHE=str(tmp_path), MALLOC_PERTURB_="165"
+    )
+    assert (result.returncode, result.stderr) == (0, "")

@@ -122,3 +122,13 @@ fn threads_with_the_same_source_compile_it_once() {
         Ok(())
     });
 }
+
+#[test]
+fn exit_stops_compilations_before_any_global_is_destroyed() {
+    let cache = tempfile::tempdir().unwrap();
+    alone(&[("CUSHARE_CACHE", cache.path().to_str().unwrap())], || {
+        driver();
+        let context = Context::primary(0)?;
+        exit_during(move |turn| constant(&context, turn as i32).map(drop))
+    });
+}

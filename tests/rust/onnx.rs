@@ -104,3 +104,15 @@ fn a_missing_onnx_runtime_is_reported_with_its_remedy() {
         Ok(())
     });
 }
+
+#[test]
+fn exit_stops_runs_before_any_global_is_destroyed() {
+    if is_skipped() {
+        return;
+    }
+    alone(&[], || {
+        driver();
+        let pipeline = Pipeline::builder(&Context::primary(0)?).graphs(false).build_from_onnx(file_of(TINY))?;
+        exit_during(move |_| pipeline.serve(Request::new([owned(&[1, 2, 3])])).map(drop))
+    });
+}

@@ -129,5 +129,8 @@ fn _run_for_body(work: &Bound<'_, PyAny>) -> PyResult<()> {
 
 pub fn install(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.py().import("atexit")?.call_method1("register", (ExitHandler::default(),))?;
+    // This comes before every exit handler in C, however new. If Python's table is full, the core's own handler serves.
+    // SAFETY: the function calls no Python, and stays loaded as long as the process.
+    unsafe { ffi::Py_AtExit(Some(cushare::ffi::stop_for_exit)) };
     module.setattr("_run_for_body", wrap_pyfunction!(_run_for_body, module)?)
 }

@@ -1,5 +1,6 @@
 //! The frame round every test, and helpers.
 
+mod exiting;
 mod foreign;
 mod logging;
 mod models;
@@ -8,6 +9,7 @@ mod unseen;
 
 pub(crate) use crate::driver::cu;
 pub use cushare::*;
+pub use exiting::*;
 pub use foreign::*;
 pub use logging::*;
 pub use models::*;
