@@ -161,8 +161,13 @@ pub(crate) fn wait_unless(mut enough: impl FnMut() -> Result<bool>) -> Result<()
 
 /// Waits until everything dropped or closed so far is freed.
 pub fn drain() -> Result<()> {
-    PollerStep::wait_for_end()?;
-    wait_unless(|| Ok(false))
+    // The first round waits for abandoned calls to end. The thread that ends one may hold the last reference to its
+    // pipeline, and so leave more to free.
+    for _ in 0..2 {
+        PollerStep::wait_for_end()?;
+        wait_unless(|| Ok(false))?;
+    }
+    Ok(())
 }
 
 /// Counts of live objects, memory and pipeline activity, for the whole process.

@@ -220,6 +220,37 @@ fn a_waker_that_panics_fails_no_other_request() {
 }
 
 #[test]
+fn drain_waits_for_what_another_thread_drops_as_an_abandoned_run_ends() {
+    /// It runs just after the abandoned request has been answered, and stands for a thread with an object's last reference.
+    struct DropsLate(Mutex<Option<Arc<Buffer>>>);
+    impl std::task::Wake for DropsLate {
+        fn wake(self: Arc<Self>) {
+            until(|| stats().pending_frees == 0);
+            self.0.lock().unwrap().take();
+        }
+    }
+
+    scenario(|context| {
+        let barrier = Arc::new(Barrier::new(2));
+        let (in_body, first_call) = (barrier.clone(), std::sync::Once::new());
+        let pipeline =
+            ragged_with(context, ragged_options(context), move |_| Ok(first_call.call_once(|| _ = in_body.wait())))?;
+        let buffers_before = stats().buffers;
+        let waker = Arc::new(DropsLate(Mutex::new(Some(context.alloc(4)?.into())))).into();
+        let lease = hold_lane(&pipeline)?;
+        let abandoned = queued(pipeline.serve_async(ragged_request(1, 0)));
+        let mut neighbour = Box::pin(pipeline.serve_async(ragged_request(2, 0)));
+        assert!(neighbour.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+        drop(lease);
+        drop(abandoned);
+        barrier.wait();
+        drain()?;
+        assert_eq!((stats().buffers, stats().pending_frees), (buffers_before, 0));
+        Ok(check_ragged(&block_on(neighbour)?, 2, 0)?)
+    });
+}
+
+#[test]
 fn a_body_that_misreads_a_request_finds_no_earlier_callers_data() {
     scenario(|context| {
         let add = Kernels::load(context)?.add;
