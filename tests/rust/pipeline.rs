@@ -111,6 +111,29 @@ fn packed_requests_get_their_offsets() {
 }
 
 #[test]
+fn a_batch_without_declared_arrays_runs_at_its_own_size_from_the_first_call() {
+    scenario(|context| {
+        let kernels = Kernels::load(context)?;
+        let sizes = Arc::new(Mutex::new(Vec::new()));
+        let record = sizes.clone();
+        let pipeline = Pipeline::builder(context).lanes(1).max_packed_requests(2).build(move |lane| {
+            record.lock().unwrap().push(lane.shape()[0]);
+            Ok(kernels.add(&*lane.input()?, &*lane.output()?, 1)?)
+        })?;
+        let row = Layout::of::<i32>(&[]);
+        let batch = Batch { offsets: vec![0, 15, 40], input_row: row.clone(), output_row: row, pooled: false };
+        for round in 0..3 {
+            let mut out = [0; 40];
+            let requests = numbers(40, round);
+            pipeline.run_many_bytes(bytemuck::cast_slice(&requests), bytemuck::cast_slice_mut(&mut out), &batch)?;
+            assert_eq!(out[..], numbers(40, round + 1));
+        }
+        assert_eq!(*sizes.lock().unwrap(), [48; 3]);
+        Ok(assert_eq!(pipeline.stats()?.graph_hits, 1))
+    });
+}
+
+#[test]
 fn a_replay_keeps_and_orders_what_its_graph_uses() {
     scenario(|context| {
         let kernels = Arc::new(Kernels::load(context)?);

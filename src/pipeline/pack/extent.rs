@@ -43,7 +43,7 @@ impl Extent {
         let mut plan = Plan::new(inputs, layouts(&packing.declaration.outputs), placement, options)?;
         plan.outputs_have_rows = Some(packing.declaration.outputs.iter().map(|spec| packing.has_rows(spec)).collect());
         plan.add_offsets(slots, size)?;
-        if packing.has_positions {
+        if packing.is_declared {
             plan.add_positions(size);
         }
         Ok(plan)
@@ -53,6 +53,7 @@ impl Extent {
     ///
     /// Calling a model's body, and capturing it, can take as long as tens of replays. So a lane that has not been
     /// warmed up makes graphs for powers of two first. They stand in for the sizes below, until those prove frequent.
+    /// Packs with no declared arrays never borrow, since their sizes are the caller's choice and not the queue's.
     pub(crate) fn choose_plan<G>(
         &self,
         rows: usize,
@@ -63,7 +64,8 @@ impl Extent {
     ) -> Result<Plan> {
         let size = self.capacity.size_for(rows);
         let exact = self.plan(size, placement, options)?;
-        if !options.graphs || !options.rounds_up || options.spare_rows_are_free || graphs.has_graph(&exact) {
+        let borrows = self.packing.is_declared && options.graphs && options.rounds_up && !options.spare_rows_are_free;
+        if !borrows || graphs.has_graph(&exact) {
             return Ok(exact);
         }
         let is_frequent = graphs.uses(&exact) >= USES_BEFORE_OWN_GRAPH;

@@ -120,7 +120,8 @@ impl Capacity {
 
 pub(crate) struct Packing {
     pub(crate) declaration: Arc<Declaration>,
-    pub(crate) has_positions: bool,
+    /// Whether the pipeline declared these arrays, and not a `Batch`. Only then does the body get positions.
+    pub(crate) is_declared: bool,
     /// Its place among the declaration's axes.
     pub(crate) row_axis: Option<usize>,
     /// No pack has more rows, whatever its other axes.
@@ -128,7 +129,7 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
-    pub(crate) fn new(declaration: Arc<Declaration>, has_positions: bool, options: &Options) -> Result<Self> {
+    pub(crate) fn new(declaration: Arc<Declaration>, is_declared: bool, options: &Options) -> Result<Self> {
         if declaration.outputs.is_empty() {
             bail!(InvalidArgument, "a pipeline that packs declared inputs must declare its outputs, to share them out");
         }
@@ -151,7 +152,7 @@ impl Packing {
             .min(options.max_packed_rows.unwrap_or(usize::MAX))
             .min(options.max_input_bytes / smallest_row.max(1))
             .min(i32::MAX as usize);
-        Ok(Self { declaration, has_positions, row_axis, max_rows })
+        Ok(Self { declaration, is_declared, row_axis, max_rows })
     }
 
     fn row_name(&self) -> Option<&str> {
@@ -185,7 +186,7 @@ impl Packing {
             rows = rows.min(limit.saturating_sub(cost.total(0, requests)) / cost.per_row);
         }
         let row_bytes = if self.row_axis.is_some() { input.per_row } else { input.per_request };
-        let smallest_step = if self.has_positions {
+        let smallest_step = if self.is_declared {
             1 << (SMALLEST_STEP_BYTES / row_bytes.max(1)).clamp(1, SMALLEST_STEP).ilog2()
         } else {
             // A body with no declared arrays is promised multiples of this, and may work in tiles.
