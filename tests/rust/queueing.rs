@@ -236,7 +236,7 @@ fn drain_waits_for_what_another_thread_drops_as_an_abandoned_run_ends() {
         let pipeline =
             ragged_with(context, ragged_options(context), move |_| Ok(first_call.call_once(|| _ = in_body.wait())))?;
         let buffers_before = stats().buffers;
-        let waker = Arc::new(DropsLate(Mutex::new(Some(context.alloc(4)?.into())))).into();
+        let waker = Arc::new(DropsLate(Mutex::new(Some(context.alloc(4)?)))).into();
         let lease = hold_lane(&pipeline)?;
         let abandoned = queued(pipeline.serve_async(ragged_request(1, 0)));
         let mut neighbour = Box::pin(pipeline.serve_async(ragged_request(2, 0)));
