@@ -7,6 +7,7 @@
 # shellcheck source=ci/python-venvs.sh
 source "$(dirname "${BASH_SOURCE[0]}")/python-venvs.sh"
 need_rust
+need unzip unzip
 
 # A folder of its own: the wheel has other settings than a plain release build, and each would undo the other.
 PYTHON_TARGET=$TARGET/python
@@ -45,7 +46,10 @@ install_wheel() {
   CARGO_TARGET_DIR=$PYTHON_TARGET "$VENV/bin/maturin" build "${flags[@]}" --interpreter "$VENV/bin/python" --out "$made" \
     >"$log" 2>&1 || { cat "$log" >&2 && fail "the wheel did not build"; }
   [ -n "${WHEEL_PROFILE:-}" ] || install -C "$PYTHON_TARGET/release/deps/libcushare.so" "$WHEELS_LIBRARY"
-  if ! diff -rq "$made" "$VENV/wheel" >/dev/null 2>&1; then
+  # Another script may be running tests here, so the same code is not installed again. No two wheels are identical,
+  # since the bill of materials has the time of the build.
+  unzip -p "$made"/*.whl '*.dist-info/RECORD' | grep -v /sboms/ >"$made/hashes"
+  if ! cmp -s "$made/hashes" "$VENV/wheel/hashes"; then
     reinstall_wheel "$made"/*.whl >&2
     rm -rf "$VENV/wheel"
     mv "$made" "$VENV/wheel"
