@@ -19,7 +19,7 @@ case $(basename "$0") in
     ./cushare encoder::gpu
     wait $!
     CUSHARE_TEST_MODELS=$files/models OMP_NUM_THREADS=1 python3 -m pytest -q -p no:cacheprovider --numprocesses 8 \
-      tests/python/test_encoder{,_folders,_precision,_real,_shapes,_sharing}.py "$@"
+      tests/python/test_encoder*.py "$@"
     ;;
   bench) python3 benches/python/encoder.py --tokenizer "$minilm/tokenizer.json" --bundle "$here/.." "$@" ;;
   bench-families) python3 benches/python/encoder_families.py --tokenizer "$minilm/tokenizer.json" "$@" ;;

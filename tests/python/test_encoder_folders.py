@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import cushare
-import driver
 from encoder_answers import (
     MODELS,
     assert_close,
@@ -35,8 +34,6 @@ def unit(vectors):
 
 @pytest.fixture(autouse=True)
 def folders_are_there():
-    if not driver.SIMULATED and not FOLDERS.exists():
-        pytest.skip("the folders were not brought to this machine")
     assert NAMES
 
 

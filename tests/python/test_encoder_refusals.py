@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import cushare
-import driver
 from encoder_answers import MODELS, assert_right_in_float32, needs_models, read_json
 from support import assert_clean, own_process
 
@@ -22,8 +21,6 @@ QUERY = "encoder.layer.1.attention.self.query.weight"
 
 @pytest.fixture
 def copy_of(tmp_path):
-    if not driver.SIMULATED and not (MODELS / "folders").exists():
-        pytest.skip("the folders were not brought to this machine")
     return lambda name: shutil.copytree(MODELS / "folders" / name, tmp_path / "model")
 
 
